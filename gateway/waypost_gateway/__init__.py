@@ -1,0 +1,1 @@
+"""The HTTP gateway: one route, which serves the archive of a materialize step."""

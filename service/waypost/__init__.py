@@ -1,0 +1,1 @@
+"""Waypost: a durable workflow service for AI agents."""

@@ -1,0 +1,1 @@
+"""The small languages of a workflow file: text in, compiled callable out."""

@@ -1,0 +1,44 @@
+"""The two ways in which a workflow goes wrong: its text is bad, or running it fails."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+MAX_MESSAGE = 1500
+_BUILTIN_NAMES = frozenset({"RuntimeError", "AssertionError", "TimeoutError"})
+
+
+class SourceError(Exception):
+    """Authored text that cannot be compiled. Validation reports the message at the text's node and field."""
+
+
+class Fault(Exception):
+    """A node failed. `retry`, `try` and error edges match on the name."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name = name
+        self.message = shorten(message, MAX_MESSAGE)
+
+    @property
+    def full_name(self) -> str:
+        """The qualified name that StageFlow files use for the same error."""
+        if "." in self.name:
+            return self.name
+        return f"builtins.{self.name}" if self.name in _BUILTIN_NAMES else f"stageflow.exceptions.{self.name}"
+
+    def matches(self, names: Iterable[str]) -> bool:
+        return not {"*", self.name, self.full_name, self.name.rpartition(".")[2]}.isdisjoint(names)
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    """Cut the middle out of a text that is too long to quote."""
+    if len(text) <= limit:
+        return text
+    half = (limit - 1) // 2
+    return f"{text[:half]}…{text[-half:]}"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause to append to a message about an unknown name, or nothing if no known name is close."""
+    close = get_close_matches(name[:80], [other for other in known if len(other) <= 80], n=1, cutoff=0.7)
+    return f"; did you mean '{close[0]}'?" if close else ""
