@@ -1,0 +1,183 @@
+"""One closure for each form of expression, made from the closures of its parts."""
+
+from collections.abc import Callable, Iterable
+
+from waypost.languages.cel.functions import Function
+from waypost.languages.cel.kinds import TYPE_NAMES, from_key, mismatch, to_key
+from waypost.languages.cel.operators import Binary, absent
+from waypost.languages.cel.run import CelError, Code, Run, Value
+
+_ERROR_COST = 40
+_TYPES = frozenset(TYPE_NAMES.values())
+
+
+def constant(value: Value) -> Code:
+    return lambda run: value
+
+
+def failure(message: str) -> Code:
+    def code(run: Run) -> Value:
+        raise CelError(message)
+
+    return code
+
+
+def local(slot: int) -> Code:
+    return lambda run: run.locals[slot]
+
+
+def binding(name: str) -> Code:
+    def code(run: Run) -> Value:
+        if name in run.bindings:
+            return run.bindings[name]
+        if name in _TYPES:
+            return name
+        raise CelError(f"unknown name '{name}'; a variable is written vars.{name}")
+
+    return code
+
+
+def select(operand: Code, field: str) -> Code:
+    def code(run: Run) -> Value:
+        container = operand(run)
+        try:
+            return container[field]
+        except (KeyError, TypeError):
+            raise absent(container, field) from None
+
+    return code
+
+
+def select_binding(name: str, field: str) -> Code:
+    """`vars.x`, the commonest form of all, in one call."""
+    explain = select(binding(name), field)
+
+    def code(run: Run) -> Value:
+        try:
+            return run.bindings[name][field]
+        except (KeyError, TypeError):
+            pass
+        return explain(run)
+
+    return code
+
+
+def has(operand: Code, field: str) -> Code:
+    def code(run: Run) -> bool:
+        container = operand(run)
+        if type(container) is not dict:
+            raise mismatch("has", container)
+        return field in container
+
+    return code
+
+
+def unary(apply: Callable[[Value], Value], operand: Code) -> Code:
+    return lambda run: apply(operand(run))
+
+
+def chain(first: Code, rest: list[tuple[Binary, Code]]) -> Code:
+    """Binary operators, applied from left to right."""
+    if len(rest) == 1:
+        [(only, second)] = rest
+        return lambda run: only(run, first(run), second(run))
+
+    def code(run: Run) -> Value:
+        value = first(run)
+        for apply, operand in rest:
+            value = apply(run, value, operand(run))
+        return value
+
+    return code
+
+
+def choice(test: Code, then: Code, otherwise: Code) -> Code:
+    return lambda run: then(run) if _boolean("?:", test(run)) else otherwise(run)
+
+
+def logic(symbol: str, decisive: bool, operands: list[Code]) -> Code:
+    return lambda run: _decide(run, symbol, decisive, operands)
+
+
+def _decide(run: Run, symbol: str, decisive: bool, operands: Iterable[Code]) -> bool:
+    """`decisive` if any operand is; failing that the first error; failing that the opposite."""
+    problem = None
+    for operand in operands:
+        try:
+            value = operand(run)
+            if value is decisive:
+                return decisive
+            if type(value) is not bool:
+                raise mismatch(symbol, value)
+        except CelError as error:
+            run.spend(_ERROR_COST)
+            problem = problem or str(error)
+    if problem:
+        raise CelError(problem)
+    return not decisive
+
+
+def _boolean(symbol: str, value: Value) -> bool:
+    if type(value) is not bool:
+        raise mismatch(symbol, value)
+    return value
+
+
+def call(name: str, function: Function, arguments: list[Code]) -> Code:
+    overloads = function.overloads
+
+    def code(run: Run) -> Value:
+        values = [argument(run) for argument in arguments]
+        if (overload := overloads.get(tuple(map(type, values)))) is None:
+            raise mismatch(name, *values)
+        return overload(run, *values)
+
+    return code
+
+
+def list_of(items: list[Code]) -> Code:
+    return lambda run: _built(run, [item(run) for item in items])
+
+
+def map_of(entries: list[tuple[Code, Code]]) -> Code:
+    return lambda run: _built(run, {to_key(run, key(run)): value(run) for key, value in entries})
+
+
+def _built(run: Run, container: Value) -> Value:
+    run.built[id(container)] = (container,)
+    return container
+
+
+def _bind_each(run: Run, name: str, container: Value, slot: int, cost: int) -> Iterable[Value]:
+    """Give the macro's variable each element or key in turn, paying for the body in advance."""
+    if type(container) is not list and type(container) is not dict:
+        raise mismatch(name, container)
+    for item in container if type(container) is list else map(from_key, container):
+        run.spend(cost)
+        run.locals[slot] = item
+        yield item
+
+
+def macro(name: str, operand: Code, slot: int, body: list[Code], cost: int) -> Code:
+    """`body` holds the arguments after the variable, and `cost` is the work of running them once."""
+    first, last = body[0], body[-1]
+
+    def each(run: Run) -> Iterable[Value]:
+        return _bind_each(run, name, operand(run), slot, cost)
+
+    def quantify(run: Run) -> bool:
+        return _decide(run, name, name == "exists", (first for _ in each(run)))
+
+    def exists_one(run: Run) -> bool:
+        return sum(_boolean(name, first(run)) for _ in each(run)) == 1
+
+    def keep(run: Run) -> Value:
+        container = operand(run)
+        kept = [item for item in _bind_each(run, name, container, slot, cost) if _boolean(name, first(run))]
+        # Part of a stored value is as storable as the whole.
+        return _built(run, kept) if id(container) in run.built else kept
+
+    def transform(run: Run) -> Value:
+        return _built(run, [last(run) for _ in each(run) if len(body) == 1 or _boolean(name, first(run))])
+
+    return {"all": quantify, "exists": quantify, "exists_one": exists_one, "filter": keep, "map": transform}[name]

@@ -1,0 +1,83 @@
+"""A compiled expression, and the one place where its failures become faults."""
+
+import math
+
+from waypost.languages.cel.compiler import Compiler
+from waypost.languages.cel.results import Exporter
+from waypost.languages.cel.run import CelError, Code, LimitError, Run
+from waypost.languages.cel.syntax import parse
+from waypost.languages.faults import Fault, SourceError, shorten
+from waypost.languages.values import KIB, Json
+
+MAX_SOURCE_BYTES = 16 * KIB
+_JSON_UNLESS_BUILT = frozenset({str, list, dict, type(None)})
+
+
+class Expression:
+    """Immutable, so threads and executions may share it."""
+
+    __slots__ = ("_code", "_cost", "source", "variables")
+
+    def __init__(self, source: str, variables: frozenset[str], code: Code, cost: int) -> None:
+        self.source = source
+        self.variables = variables
+        """The names written as `vars.name` or `vars['name']`."""
+        self._code = code
+        self._cost = cost
+
+    def evaluate(self, bindings: dict[str, Json]) -> Json:
+        run = Run(bindings)
+        try:
+            value = self._code(run)
+            kind = type(value)
+            if (
+                kind is int
+                or kind is bool
+                or (kind in _JSON_UNLESS_BUILT and id(value) not in run.built)
+                or (kind is float and math.isfinite(value))
+            ):
+                return value
+            return Exporter(run).export(value)
+        except (CelError, LimitError) as error:
+            raise self._fault(error) from None
+
+    def holds(self, bindings: dict[str, Json]) -> bool:
+        """False for false, null, zero and whatever is empty."""
+        try:
+            return bool(self._code(Run(bindings)))
+        except (CelError, LimitError) as error:
+            raise self._fault(error) from None
+
+    def keep(self, name: str, items: list[Json], bindings: dict[str, Json]) -> list[Json]:
+        """The items for which the expression holds when they are bound to `name`. All share one limit on work."""
+        run = Run(dict(bindings))
+        kept = []
+        try:
+            for item in items:
+                run.spend(self._cost + 1)
+                run.bindings[name] = item
+                if self._code(run):
+                    kept.append(item)
+        except (CelError, LimitError) as error:
+            raise self._fault(error) from None
+        return kept
+
+    def _fault(self, error: Exception) -> Fault:
+        return Fault("ExpressionError", _quoting(self.source, error))
+
+
+def compile_cel(source: str) -> Expression:
+    compiler = Compiler()
+    try:
+        if len(source) > MAX_SOURCE_BYTES or len(source.encode()) > MAX_SOURCE_BYTES:
+            raise SourceError(f"the expression is longer than the limit of {MAX_SOURCE_BYTES // KIB} KiB")
+        code = compiler.compile(parse(source))
+    except UnicodeEncodeError:
+        raise SourceError("the expression holds a lone surrogate, which is not text") from None
+    except SourceError as error:
+        raise SourceError(_quoting(source, error)) from None
+    return Expression(source, frozenset(compiler.variables), code, compiler.cost)
+
+
+def _quoting(source: str, error: Exception) -> str:
+    return f"{shorten(str(error), 400)}, in `{shorten(source, 400)}`"

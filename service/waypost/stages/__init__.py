@@ -1,0 +1,1 @@
+"""What a `stage` node can run: pure functions from arguments to output fields."""
