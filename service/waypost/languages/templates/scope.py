@@ -1,0 +1,79 @@
+"""What a template can see while it is rendered."""
+
+import html
+import re
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+
+from waypost.languages.templates.parsing import Parser
+from waypost.languages.templates.tree import Part
+from waypost.languages.values import Json
+
+_FRAGMENT_NAME = re.compile(
+    r"(?:^|[_.-])(?:directive|instruction|ctx|fragment|template|prompt|guide|detail|checklist|patterns|practices)\Z",
+    re.IGNORECASE,
+)
+_MARKDOWN = str.maketrans({mark: "\\" + mark for mark in "\\`*_[]()<>#|~&"})
+
+ESCAPES: dict[str, Callable[[str], str]] = {"markdown": lambda text: text.translate(_MARKDOWN), "html": html.escape}
+
+
+class Fragments:
+    """The variables whose values are themselves templates, and the texts that count as such.
+
+    Only a text that the definition gives the variable is ever rendered, so nothing that an agent wrote is.
+    """
+
+    __slots__ = ("_parsed", "names")
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._parsed: dict[tuple[str, str], list[Part] | None] = {}
+
+    def add(self, name: str, text: str, *, is_default: bool) -> None:
+        if "{{" in text:
+            self._parsed.setdefault((name, text), None)
+        if (is_default and "{{" in text) or _FRAGMENT_NAME.search(name):
+            self.names.add(name)
+
+    def copy(self) -> "Fragments":
+        twin = Fragments()
+        twin.names = self.names.copy()
+        twin._parsed = self._parsed.copy()
+        return twin
+
+    def parts(self, name: str, text: str) -> list[Part] | None:
+        """The template that one of `names` stands for while it holds `text`, or None if that is data."""
+        key = (name, text)
+        if key not in self._parsed:
+            return None
+        if (parts := self._parsed[key]) is None:
+            parts = self._parsed[key] = Parser(text).parts
+        return parts
+
+
+class Scope:
+    """`fallback` is read for a name that `variables` lacks. Without `note`, note references stay as text.
+
+    `escape` is applied to substituted data and never to authored text. Rendering fills `undefined` with the tags that
+    printed the placeholder.
+    """
+
+    __slots__ = ("escape", "fallback", "fragments", "note", "system", "undefined", "variables")
+
+    def __init__(
+        self,
+        variables: dict[str, Json],
+        system: Mapping[str, Json],
+        fragments: Fragments,
+        fallback: Mapping[str, Json] = MappingProxyType({}),
+        note: Callable[[str], str | None] | None = None,
+        escape: Callable[[str], str] | None = None,
+    ) -> None:
+        self.variables = variables
+        self.system = system
+        self.fragments = fragments
+        self.fallback = fallback
+        self.note = note
+        self.escape = escape
+        self.undefined: list[str] = []
