@@ -4,10 +4,12 @@ Every `$ref` is resolved here, to an entry of one table, so the validator never 
 """
 
 from collections.abc import Mapping
+from itertools import starmap
 from urllib.parse import unquote
 
 from waypost.languages.faults import SourceError, shorten, suggest
 from waypost.languages.paths import MISSING, follow
+from waypost.languages.schemas.patterns import as_schema, without_lookaheads
 from waypost.languages.values import MAX_NESTING, Json
 
 MAX_SUBSCHEMAS = 10_000
@@ -86,7 +88,7 @@ class Translation:
         if "type" in plain:
             plain["type"] = _types(plain["type"], schema.get("nullable", False), where)
         if "pattern" in plain:
-            self._pattern(plain["pattern"], where)
+            self._translate_pattern(plain, where)
         if "$ref" in schema:
             # Draft-07 ignores the keywords beside a `$ref`. Authors expect them to count, and under allOf they do.
             plain["allOf"] = [*plain.get("allOf", ()), self._reference(schema["$ref"], document, where)]
@@ -107,15 +109,21 @@ class Translation:
         members = {}
         for name, member in setting.items():
             if keyword == "patternProperties":
-                self._pattern(name, inside)
+                self._record_pattern(_pattern_text(name, inside), inside)
             if keyword == "dependencies" and isinstance(member, list):
                 member = {"required": member}
             members[name] = self._schema(member, document, f"{inside}/{shorten(name)}", depth)
         return members
 
-    def _pattern(self, pattern: Json, where: str) -> None:
-        if not isinstance(pattern, str) or len(pattern) > MAX_PATTERN_LENGTH:
-            raise _error(where, f"a pattern must be a string of at most {MAX_PATTERN_LENGTH} characters")
+    def _translate_pattern(self, plain: dict[str, Json], where: str) -> None:
+        *lookaheads, (plain["pattern"], _) = pieces = without_lookaheads(_pattern_text(plain["pattern"], where))
+        for pattern, _ in pieces:
+            self._record_pattern(pattern, where)
+        if lookaheads:
+            self.subschemas += 2 * len(lookaheads)
+            plain["allOf"] = [*plain.get("allOf", ()), *starmap(as_schema, lookaheads)]
+
+    def _record_pattern(self, pattern: str, where: str) -> None:
         self.patterns.setdefault(pattern, where)
         if len(self.patterns) > MAX_PATTERNS:
             raise SourceError(f"a schema is limited to {MAX_PATTERNS} different patterns")
@@ -136,6 +144,12 @@ class Translation:
             self._keys[id(target)] = key = str(len(self._keys))
             self._pending.append((key, target, document, where))
         return self._keys[id(target)]
+
+
+def _pattern_text(pattern: Json, where: str) -> str:
+    if not isinstance(pattern, str) or len(pattern) > MAX_PATTERN_LENGTH:
+        raise _error(where, f"a pattern must be a string of at most {MAX_PATTERN_LENGTH} characters")
+    return pattern
 
 
 def _types(setting: Json, nullable: bool, where: str) -> Json:

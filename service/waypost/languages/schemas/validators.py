@@ -16,7 +16,7 @@ Accepts: TypeAlias = Callable[[Json], bool]
 _PATTERN_OPTIONS = jsonschema_rs.RegexOptions(size_limit=2 * MIB, dfa_size_limit=MIB)
 # Sizes are rough: what matters is that large schemas, and those with patterns, push more out.
 _CACHE_BYTES = 16 * MIB
-_PATTERN_BYTES = 64 * KIB
+_PATTERN_BYTES = 256 * KIB
 
 
 def document(schema: Json, definitions: dict[str, Json]) -> bytes:

@@ -91,6 +91,7 @@ class Rendering:
             elif isinstance(part, Composed):
                 self._write_composed(part)
             else:
+                self._steps -= 1
                 self._put(str(self._loops[-1][0]) if self._loops else "{{@index}}")
             if self._room < 0:
                 raise TooLong
@@ -127,6 +128,7 @@ class Rendering:
         return self._scope.fragments.parts(tag.head, value)
 
     def _print(self, value: Json, tag: Reference) -> str:
+        self._steps -= 1
         if type(value) is not list and type(value) is not dict:
             text = print_value(value, self._room)
         elif id(value) in self._printed:
