@@ -31,6 +31,7 @@ _BUILT_IN = {
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TOKEN = re.compile(rf"{_NAME.pattern}|\S")
 _SUGGESTION_LIMIT = 200
+_HINTS = {"list": "; write list<any>", "map": "; write map<any>", "object": "; write map<any>"}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -251,7 +252,7 @@ class Types:
         else:
             # Comparing each of very many names with every other would take minutes.
             known = self._named if len(self._named) <= _SUGGESTION_LIMIT else {}
-            hint = suggest(name, [*_BUILT_IN, *known, "list<any>", "map<any>"])
+            hint = _HINTS.get(name) or suggest(name, [*_BUILT_IN, *known])
             raise SourceError(f"unknown type '{shorten(name)}'{hint}")
         return name
 

@@ -104,11 +104,8 @@ def _decide(run: Run, symbol: str, decisive: bool, operands: Iterable[Code]) -> 
     problem = None
     for operand in operands:
         try:
-            value = operand(run)
-            if value is decisive:
+            if _boolean(symbol, operand(run)) is decisive:
                 return decisive
-            if type(value) is not bool:
-                raise mismatch(symbol, value)
         except CelError as error:
             run.spend(_ERROR_COST)
             problem = problem or str(error)
@@ -117,10 +114,10 @@ def _decide(run: Run, symbol: str, decisive: bool, operands: Iterable[Code]) -> 
     return not decisive
 
 
-def _boolean(symbol: str, value: Value) -> bool:
-    if type(value) is not bool:
-        raise mismatch(symbol, value)
-    return value
+def _boolean(symbol: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise mismatch(symbol, value)
 
 
 def call(name: str, function: Function, arguments: list[Code]) -> Code:
