@@ -1,0 +1,32 @@
+"""The gateway's channel to the service."""
+
+from dataclasses import dataclass
+
+import grpc
+
+_OPTIONS: list[tuple[str, int | str]] = [
+    # Tokens go to the service itself, whatever proxy the environment names.
+    ("grpc.enable_http_proxy", 0),
+    # A service that comes back is noticed within half a second; gRPC's own backoff grows to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 400),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.lb_policy_name", "round_robin"),
+]
+
+
+@dataclass(frozen=True)
+class Upstream:
+    target: str
+    tls: bool = False
+    # PEM certificates to trust in place of the public roots.
+    roots: bytes | None = None
+    # The name to expect in the certificate, if not the target's.
+    name: str | None = None
+
+    def connect(self) -> grpc.aio.Channel:
+        if not self.tls:
+            return grpc.aio.insecure_channel(self.target, _OPTIONS)
+        override = [("grpc.ssl_target_name_override", self.name)] if self.name else []
+        return grpc.aio.secure_channel(self.target, grpc.ssl_channel_credentials(self.roots), [*_OPTIONS, *override])

@@ -1,0 +1,1 @@
+"""Runs Waypost on a machine: its processes, ports, logs and embedded database."""

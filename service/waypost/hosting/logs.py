@@ -1,0 +1,37 @@
+"""Sends structured logs to standard error, one line an event."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+from waypost.settings import Settings
+
+
+def configure_logs(settings: Settings) -> None:
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    common: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        # The standard traceback, which shows no local variables: they hold keys, tokens and answers.
+        structlog.processors.format_exc_info,
+    ]
+    render: Processor = (
+        structlog.processors.JSONRenderer()
+        if settings.log_format == "json"
+        else structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback, repr_native_str=True
+        )
+    )
+    structlog.configure(
+        processors=[*common, render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    libraries = logging.StreamHandler(sys.stderr)
+    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=common))
+    # Below a warning, libraries log the contents of requests.
+    logging.basicConfig(handlers=[libraries], level=max(level, logging.WARNING))

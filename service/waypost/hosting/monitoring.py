@@ -1,0 +1,35 @@
+"""The operator's port: Prometheus metrics and a health check."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from waypost_gateway.connections import Limits, serving_http
+
+SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
+
+
+@asynccontextmanager
+async def running_monitor(listener: socket.socket, healthy: Callable[[], bool]) -> AsyncIterator[None]:
+    registry = REGISTRY
+    if SHARED_METRICS in os.environ:
+        # Any worker may get the request, so each reports the sum of all.
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+
+    async def respond(request: web.BaseRequest) -> web.StreamResponse:
+        if request.path == "/healthz":
+            return web.Response(text="ok\n") if healthy() else web.Response(status=503, text="unavailable\n")
+        if request.path == "/metrics":
+            body = await asyncio.to_thread(generate_latest, registry)
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(status=404, text="This port serves /metrics and /healthz.\n")
+
+    async with serving_http(listener, respond, Limits(connections=64)):
+        yield

@@ -1,0 +1,59 @@
+"""Fixtures that every test may use: one real Postgres a run, two replicas on one database, and fresh users."""
+
+import os
+
+import asyncpg
+import pytest
+
+from tests.support.postgres import Postgres
+from tests.support.servers import start_server
+from tests.support.users import new_user
+from waypost.hosting.cluster import embedded_database
+from waypost.hosting.logs import configure_logs
+from waypost.settings import Settings
+
+
+def pytest_configure():
+    # A developer's own settings must never lead a test to real data.
+    for name in [name for name in os.environ if name.startswith("WAYPOST_")]:
+        del os.environ[name]
+    configure_logs(Settings())
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with embedded_database(tmp_path_factory.mktemp("postgres")) as url:
+        yield Postgres(url)
+
+
+@pytest.fixture(scope="session")
+async def server(postgres, tmp_path_factory):
+    base = tmp_path_factory.mktemp("projects")
+    async with start_server(await postgres.create_database(), projects_base=str(base)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+async def replica(server):
+    shared = {"projects_base": server.settings.projects_base, "managed_root": server.settings.projects_root}
+    async with start_server(server.database_url, **shared) as replica:
+        yield replica
+
+
+@pytest.fixture
+async def user(server):
+    async with await new_user(server) as user:
+        yield user
+
+
+@pytest.fixture
+async def other_user(server):
+    async with await new_user(server) as user:
+        yield user
+
+
+@pytest.fixture
+async def db(server):
+    connection = await asyncpg.connect(server.database_url)
+    yield connection
+    await connection.close()
