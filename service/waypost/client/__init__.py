@@ -1,0 +1,41 @@
+"""The async Python client. It imports no server code."""
+
+from waypost.client.client import Client
+from waypost.client.delivery import Fetched, fetch
+from waypost.client.errors import (
+    AnswerRejected,
+    Conflict,
+    FetchError,
+    InvalidRequest,
+    NotAllowed,
+    NotFound,
+    Unavailable,
+    WaypostError,
+)
+from waypost.client.models import Event, Execution, Permissions, Project, Stage, StageArgument, Step, Task
+from waypost.client.wire import JsonText
+from waypost.client.worker import Worker
+
+__all__ = [
+    "AnswerRejected",
+    "Client",
+    "Conflict",
+    "Event",
+    "Execution",
+    "FetchError",
+    "Fetched",
+    "InvalidRequest",
+    "JsonText",
+    "NotAllowed",
+    "NotFound",
+    "Permissions",
+    "Project",
+    "Stage",
+    "StageArgument",
+    "Step",
+    "Task",
+    "Unavailable",
+    "WaypostError",
+    "Worker",
+    "fetch",
+]

@@ -1,0 +1,89 @@
+"""What a call raises. The class says what kind of thing went wrong, and `reason` says exactly what."""
+
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+
+from waypost.client.models import Execution, Violation
+
+
+class WaypostError(Exception):
+    """`reason` is stable, such as `STEP_NOT_OPEN`. It is the gRPC code's name if the server gave none."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+
+class InvalidRequest(WaypostError):
+    """The request is malformed, or passes a limit."""
+
+
+class NotAllowed(WaypostError):
+    """The key is missing or dead, or its role forbids the call."""
+
+
+class NotFound(WaypostError):
+    """There is no such thing, or it is another user's."""
+
+
+class Conflict(WaypostError):
+    """The object does not stand where the call needs it."""
+
+
+class Unavailable(WaypostError):
+    """No answer came within the deadline. The call may have committed, and is safe to repeat with the same ids."""
+
+
+class FetchError(WaypostError):
+    """A step's files could not be downloaded or unpacked."""
+
+
+class AnswerRejected(WaypostError):
+    """The answer breaks the step's schema. Nothing changed, and the step is still open."""
+
+    def __init__(self, violations: list[Violation], execution: Execution) -> None:
+        super().__init__("ANSWER_REJECTED", "; ".join(f"{each.path}: {each.message}" for each in violations))
+        self.args = (violations, execution)
+        self.violations = violations
+        self.execution = execution
+
+
+_KINDS: dict[StatusCode, type[WaypostError]] = {
+    StatusCode.INVALID_ARGUMENT: InvalidRequest,
+    StatusCode.RESOURCE_EXHAUSTED: InvalidRequest,
+    StatusCode.UNAUTHENTICATED: NotAllowed,
+    StatusCode.PERMISSION_DENIED: NotAllowed,
+    StatusCode.NOT_FOUND: NotFound,
+    StatusCode.FAILED_PRECONDITION: Conflict,
+    StatusCode.ALREADY_EXISTS: Conflict,
+    StatusCode.ABORTED: Conflict,
+    StatusCode.UNAVAILABLE: Unavailable,
+    StatusCode.DEADLINE_EXCEEDED: Unavailable,
+    # A server that stops cancels the calls that it holds.
+    StatusCode.CANCELLED: Unavailable,
+}
+_PASSING = ("OVERLOADED", "CONTENDED")
+
+
+def translate(error: AioRpcError, address: str) -> WaypostError:
+    reason, details = _reason(error), error.details() or ""
+    kind = Unavailable if reason in _PASSING else _KINDS.get(error.code(), WaypostError)
+    if reason:
+        return kind(reason, details.removeprefix(f"{reason}: "))
+    return kind(error.code().name, f"no answer from {address}: {details}" if kind is Unavailable else details)
+
+
+def _reason(error: AioRpcError) -> str:
+    from google.rpc import error_details_pb2, status_pb2  # Slow to import, and most runs meet no error.
+
+    info = error_details_pb2.ErrorInfo()
+    for key, value in error.trailing_metadata() or ():
+        if key == "grpc-status-details-bin":
+            for detail in status_pb2.Status.FromString(value).details:
+                if detail.Unpack(info):
+                    break
+    return str(info.reason)

@@ -1,0 +1,237 @@
+"""Starting, answering, watching and debugging executions."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, suppress
+
+import msgspec
+
+from waypost.client.errors import AnswerRejected, NotAllowed
+from waypost.client.models import (
+    DebugAction,
+    DebugResponse,
+    Event,
+    Execution,
+    File,
+    Json,
+    Position,
+    Status,
+    Step,
+    Violation,
+)
+from waypost.client.transport import Transport
+from waypost.client.wire import new_request_id, read, to_enum, to_json
+from waypost.v1 import execution_pb2, materialize_pb2
+from waypost.v1 import session_pb2 as pb
+from waypost.v1.materialize_pb2_grpc import MaterializeServiceStub
+from waypost.v1.session_pb2_grpc import SessionServiceStub
+
+
+class Executions:
+    """`wait` holds a call through automatic work, until there is a step or the execution or `branch` stops.
+
+    It is True for no limit, or a number of seconds after which the execution is returned as it was last seen.
+    """
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._sessions = SessionServiceStub(transport.channel)
+        self._files = MaterializeServiceStub(transport.channel)
+
+    async def start(
+        self,
+        workflow: str,
+        input: Json = None,
+        *,
+        project_id: str = "",
+        labels: Mapping[str, str] | None = None,
+        debug: bool = False,
+        request_id: str = "",
+        wait: bool | float = False,
+    ) -> Execution:
+        """Give a `request_id` of your own to make the start safe to repeat across your own restarts too."""
+        request = pb.StartRequest(
+            workflow=workflow,
+            input_json=to_json(input),
+            project_id=project_id,
+            labels=labels,
+            debug=debug,
+            request_id=request_id or new_request_id(),
+        )
+        response = await self._transport.call(self._sessions.Start, request)
+        return await self.settle(await self._read(response.execution), wait=wait)
+
+    async def current_step(self, execution_id: str, *, branch: str = "", wait: bool | float = False) -> Execution:
+        """The open steps, with fresh grants. With `wait`, a branch that is idle is taken not to have begun."""
+        request = pb.CurrentStepRequest(execution_id=execution_id, branch=branch)
+        response = await self._transport.call(self._sessions.CurrentStep, request)
+        return await self._settle(await self._read(response.execution), branch, wait, begun=False)
+
+    async def open_steps(self, execution_id: str, *, branch: str = "") -> AsyncIterator[Step]:
+        """Every open step, where an execution shows the first 16."""
+        request = pb.CurrentStepRequest(execution_id=execution_id, branch=branch)
+        while True:
+            page = (await self._transport.call(self._sessions.CurrentStep, request)).execution
+            for step in page.steps:
+                yield read(Step, step)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def step(
+        self,
+        execution_id: str,
+        step_id: str,
+        answer: Json = None,
+        *,
+        teleport_to: str = "",
+        branch: str = "",
+        wait: bool | float = False,
+    ) -> Execution:
+        """Answers a step. Raises AnswerRejected if the answer breaks its schema."""
+        request = pb.StepRequest(
+            execution_id=execution_id,
+            step_id=step_id,
+            input_json=to_json(answer),
+            teleport_to=teleport_to,
+            branch=branch,
+        )
+        response = await self._transport.call(self._sessions.Step, request)
+        execution = await self._read(response.execution)
+        if response.violations:
+            raise AnswerRejected([read(Violation, each) for each in response.violations], execution)
+        execution.replayed = response.replayed
+        return await self.settle(execution, branch=branch, wait=wait)
+
+    async def approve(
+        self, execution_id: str, step_id: str, *, approved: bool = True, comment: str = "", wait: bool | float = False
+    ) -> Execution:
+        request = pb.ApproveRequest(execution_id=execution_id, step_id=step_id, approved=approved, comment=comment)
+        response = await self._transport.call(self._sessions.Approve, request)
+        execution = await self._read(response.execution)
+        execution.replayed = response.replayed
+        return await self.settle(execution, wait=wait)
+
+    async def resume(
+        self, execution_id: str, *, teleport_to: str = "", workflow_version: int = 0, wait: bool | float = False
+    ) -> Execution:
+        request = pb.ResumeRequest(
+            execution_id=execution_id,
+            teleport_to=teleport_to,
+            workflow_version=workflow_version,
+            request_id=new_request_id(),
+        )
+        response = await self._transport.call(self._sessions.Resume, request)
+        return await self.settle(await self._read(response.execution), wait=wait)
+
+    async def cancel(self, execution_id: str, reason: str = "") -> Execution:
+        request = pb.CancelRequest(execution_id=execution_id, reason=reason)
+        return await self._read((await self._transport.call(self._sessions.Cancel, request)).execution)
+
+    async def get(self, execution_id: str) -> Execution:
+        """The execution with its positions. It issues no grant."""
+        request = pb.GetExecutionRequest(execution_id=execution_id)
+        response = await self._transport.call(self._sessions.GetExecution, request)
+        execution = await self._read(response.execution)
+        execution.positions = [read(Position, each) for each in response.positions]
+        return execution
+
+    async def executions(
+        self, *, status: Status | None = None, workflow: str = "", labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Execution]:
+        """Newest first, without steps, results and errors."""
+        request = pb.ListExecutionsRequest(status=to_enum("execution_status", status), workflow=workflow, labels=labels)
+        async for page in self._transport.pages(self._sessions.ListExecutions, request):
+            for execution in page.executions:
+                yield read(Execution, execution)
+
+    async def files(self, execution_id: str, step_id: str = "") -> list[File]:
+        """A materialize step's files as text, for a host with no disk."""
+        request = materialize_pb2.GetFilesRequest(execution_id=execution_id, step_id=step_id)
+        return [read(File, file) for file in (await self._transport.call(self._files.GetFiles, request)).files]
+
+    async def watch(self, execution_id: str, *, after: int = 0) -> AsyncGenerator[Event]:
+        """Each event once and in order, across any outage, until the execution has ended or failed."""
+        request = pb.WatchRequest(execution_id=execution_id, after=after)
+        async with aclosing(self._transport.stream(self._sessions.Watch, request)) as messages:
+            async for message in messages:
+                request.after = message.event.sequence
+                yield read(Event, message.event)
+
+    async def watch_all(
+        self, types: Iterable[str] = (), *, cursor: str = "", from_now: bool = False
+    ) -> AsyncGenerator[Event]:
+        """The events of all the user's executions, without end."""
+        request = pb.WatchAllRequest(types=types, cursor=cursor, from_now=from_now)
+        async with aclosing(self._transport.stream(self._sessions.WatchAll, request)) as messages:
+            async for message in messages:
+                request.cursor = message.cursor
+                if message.HasField("event"):
+                    event = read(Event, message.event)
+                    event.cursor = message.cursor
+                    yield event
+
+    async def debug(
+        self,
+        execution_id: str,
+        action: DebugAction | None = None,
+        *,
+        count: int = 0,
+        breakpoints: Iterable[str] | None = None,
+        set: Json = None,
+        drop: Iterable[str] = (),
+        frame_id: int = 0,
+        names: Iterable[str] = (),
+    ) -> DebugResponse:
+        """Applies the edits, then the action, and reads a frame."""
+        request = pb.DebugRequest(
+            execution_id=execution_id,
+            action=to_enum("debug_action", action),
+            count=count,
+            breakpoints=None if breakpoints is None else pb.Breakpoints(node_ids=breakpoints),
+            set_json=to_json(set),
+            drop=drop,
+            frame_id=frame_id,
+            names=names,
+            request_id=new_request_id(),
+        )
+        response = await self._transport.call(self._sessions.Debug, request)
+        state = read(DebugResponse, response)
+        state.execution = await self._read(response.execution)
+        return state
+
+    async def settle(self, execution: Execution, *, branch: str = "", wait: bool | float = True) -> Execution:
+        """Does the waiting of `wait` for a reply that is at hand. It makes no call if nothing is to wait for."""
+        return await self._settle(execution, branch, wait, begun=True)
+
+    async def _settle(self, execution: Execution, branch: str, wait: bool | float, begun: bool) -> Execution:
+        if not wait or _is_settled(execution, begun):
+            return execution
+        request = pb.CurrentStepRequest(execution_id=execution.id, branch=branch, wait=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if wait is True else wait):
+                while not _is_settled(execution, begun):
+                    begun = begun or not execution.branch_idle
+                    response = await self._transport.hold(self._sessions.CurrentStep, request)
+                    later = await self._read(response.execution)
+                    later.notifications[:0] = execution.notifications
+                    later.replayed = execution.replayed
+                    execution = later
+        return execution
+
+    async def _read(self, message: execution_pb2.Execution) -> Execution:
+        execution = read(Execution, message)
+        if execution.result_omitted:
+            # A bound key may not read results, and its answer has been accepted all the same.
+            with suppress(NotAllowed):
+                request = pb.GetResultRequest(execution_id=execution.id)
+                parts = await self._transport.collect(self._sessions.GetResult, request)
+                whole = msgspec.json.decode(b"".join(part.chunk for part in parts))
+                execution.result, execution.artifacts = whole["result"], whole["artifacts"]
+                execution.result_omitted = False
+        return execution
+
+
+def _is_settled(execution: Execution, begun: bool) -> bool:
+    stopped = execution.status not in ("running", "waiting")
+    return bool(execution.steps) or stopped or (execution.branch_idle and begun)

@@ -1,0 +1,37 @@
+"""The keys of the caller's user."""
+
+from collections.abc import AsyncIterator
+
+from waypost.client.models import CreateKeyResponse, Key, Role
+from waypost.client.transport import Transport
+from waypost.client.wire import new_request_id, read, to_enum
+from waypost.v1 import key_pb2 as pb
+from waypost.v1.key_pb2_grpc import KeyServiceStub
+
+
+class Keys:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._stub = KeyServiceStub(transport.channel)
+
+    async def create(
+        self, role: Role = "agent", *, name: str = "", execution_id: str = "", branch: str = "", ttl_seconds: int = 0
+    ) -> CreateKeyResponse:
+        """With an `execution_id`, the key can follow that execution, or only its `branch`, and do nothing else."""
+        request = pb.CreateKeyRequest(
+            name=name,
+            role=to_enum("role", role),
+            execution_id=execution_id,
+            branch=branch,
+            ttl_seconds=ttl_seconds,
+            request_id=new_request_id(),
+        )
+        return read(CreateKeyResponse, await self._transport.call(self._stub.CreateKey, request))
+
+    async def list(self) -> AsyncIterator[Key]:
+        async for page in self._transport.pages(self._stub.ListKeys, pb.ListKeysRequest()):
+            for key in page.keys:
+                yield read(Key, key)
+
+    async def revoke(self, key_id: str) -> Key:
+        return read(Key, (await self._transport.call(self._stub.RevokeKey, pb.RevokeKeyRequest(key_id=key_id))).key)

@@ -1,0 +1,300 @@
+"""What the server says, as plain Python values. Each class mirrors the message of its name, which has the comments.
+
+A `_json` field arrives decoded and without the suffix, an enum as its lower-case name, and a time as a datetime.
+"""
+
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Json: TypeAlias = Any
+Status: TypeAlias = Literal["running", "waiting", "paused", "completed", "failed", "cancelled", "budget_exceeded"]
+Role: TypeAlias = Literal["owner", "agent", "worker"]
+ProjectMode: TypeAlias = Literal["container", "mounted", "runner"]
+ContainerState: TypeAlias = Literal["provisioning", "running", "stopped", "failed", "removed"]
+DebugAction: TypeAlias = Literal["pause", "step", "continue", "detach"]
+
+
+class Model(Struct):
+    def __repr__(self) -> str:
+        """Leaves out what is empty, and what holds a credential, so that a model is safe to log."""
+        values = ((name, getattr(self, name)) for name in self.__struct_fields__)
+        shown = ", ".join(f"{name}={value!r}" for name, value in values if value and not self._is_secret(name))
+        return f"{type(self).__name__}({shown})"
+
+    def _is_secret(self, field: str) -> bool:
+        return field in ("command", "url", "secret", "lease")
+
+
+class Delivery(Model):
+    url: str = ""
+    destination: str = ""
+    paths: list[str] = []
+
+
+class Teleport(Model):
+    node_id: str = ""
+    hint: str = ""
+
+
+class Step(Model):
+    id: str = ""
+    node_id: str = ""
+    session_id: str = ""
+    branch: str = ""
+    kind: Literal["agent", "materialize", "lock"] = "agent"
+    directive: str = ""
+    completion_condition: str = ""
+    input_schema: Json = None
+    command: str = ""
+    delivery: Delivery | None = None
+    reminder: str = ""
+    teleports: list[Teleport] = []
+    deadline: datetime | None = None
+
+    def _is_secret(self, field: str) -> bool:
+        # The directive quotes the command.
+        return bool(self.command) and field in ("command", "directive")
+
+
+class ExecutionError(Model):
+    name: str = ""
+    message: str = ""
+    node_id: str = ""
+    session_id: str = ""
+
+
+class Notification(Model):
+    node_id: str = ""
+    message: str = ""
+
+
+class Violation(Model):
+    path: str = ""
+    message: str = ""
+
+
+class Position(Model):
+    frame_id: int = 0
+    node_id: str = ""
+    session_id: str = ""
+    branch: str = ""
+    graph: str = ""
+
+
+class Execution(Model):
+    id: str = ""
+    status: Status = "running"
+    steps: list[Step] = []
+    total_steps: int = 0
+    next_page_token: str = ""
+    result: Json = None
+    artifacts: Json = None
+    result_omitted: bool = False
+    """True only if the result is large and the key may not fetch it."""
+    error: ExecutionError | None = None
+    warnings: list[str] = []
+    notifications: list[Notification] = []
+    workflow: str = ""
+    workflow_version: int = 0
+    labels: dict[str, str] = {}
+    project_id: str = ""
+    note: str = ""
+    sequence: int = 0
+    branch_idle: bool = False
+    create_time: datetime | None = None
+    update_time: datetime | None = None
+    meters: Json = None
+    replayed: bool = False
+    """Set by `step` and `approve`: that answer had been accepted before."""
+    positions: list[Position] = []
+    """Set by `get`."""
+
+    @property
+    def ended(self) -> bool:
+        """A failed execution has not ended, since it can be resumed."""
+        return self.status in ("completed", "cancelled", "budget_exceeded")
+
+
+class Event(Model):
+    sequence: int = 0
+    type: str = ""
+    session_id: str = ""
+    node_id: str = ""
+    payload: Json = None
+    execution_id: str = ""
+    branch: str = ""
+    call_id: int = 0
+    depth: int = 0
+    time: datetime | None = None
+    notice: bool = False
+    cursor: str = ""
+    """Set by `watch_all`: give it back to carry on after this event."""
+
+
+class Breakpoints(Model):
+    node_ids: list[str] = []
+
+
+class DebugResponse(Model):
+    execution: Execution
+    position: Position | None = None
+    variables: Json = None
+    omitted: list[str] = []
+    breakpoints: Breakpoints | None = None
+    rejected: list[Violation] = []
+
+
+class File(Model):
+    path: str = ""
+    content: str = ""
+
+
+class Workflow(Model):
+    name: str = ""
+    version: int = 0
+    description: str = ""
+    create_time: datetime | None = None
+    definition: Json = None
+    policy: Json = None
+
+
+class Issue(Model):
+    severity: Literal["error", "warning"] = "error"
+    node_id: str = ""
+    field: str = ""
+    message: str = ""
+
+
+class PutWorkflowResponse(Model):
+    workflow: Workflow
+    issues: list[Issue] = []
+
+
+class ValidateWorkflowResponse(Model):
+    valid: bool = False
+    issues: list[Issue] = []
+
+
+class Key(Model):
+    id: str = ""
+    name: str = ""
+    role: Role = "agent"
+    execution_id: str = ""
+    branch: str = ""
+    create_time: datetime | None = None
+    expire_time: datetime | None = None
+    revoke_time: datetime | None = None
+    last_use_time: datetime | None = None
+
+
+class CreateKeyResponse(Model):
+    key: Key
+    secret: str = ""
+
+
+class Note(Model):
+    key: str = ""
+    value: str = ""
+    tags: list[str] = []
+    version: int = 0
+    create_time: datetime | None = None
+    update_time: datetime | None = None
+
+
+class Container(Model):
+    state: ContainerState | None = None
+    image: str = ""
+    reason: str = ""
+
+
+class Failure(Model):
+    reason: str = ""
+    message: str = ""
+
+
+class Mount(Model):
+    source: str = ""
+    target: str = ""
+    image: str = ""
+
+
+class Project(Model):
+    id: str = ""
+    name: str = ""
+    mode: ProjectMode = "container"
+    workspace_path: str = ""
+    workspace_verified_at: datetime | None = None
+    container: Container | None = None
+    workspace_status: str = ""
+    root: str = ""
+    image: str = ""
+    revision: int = 0
+    last_failure: Failure | None = None
+    create_time: datetime | None = None
+
+
+class StartContainerResponse(Model):
+    project: Project
+    mount: Mount | None = None
+    failure: Failure | None = None
+
+
+class ConvertProjectResponse(Model):
+    project: Project
+    previous_root: str = ""
+
+
+class ConfirmWorkspaceResponse(Model):
+    project: Project
+    changed: bool = False
+
+
+class Permissions(Model):
+    allow: list[str] = []
+    deny: list[str] = []
+    ask: list[str] = []
+    etag: str = ""
+    """Of the file that was read. Saving with it does not overwrite someone else's edit."""
+
+
+class StageArgument(Model):
+    type: str = ""
+    required: bool = False
+
+
+class Stage(Model):
+    name: str = ""
+    description: str = ""
+    arguments: dict[str, StageArgument] = {}
+    outputs: dict[str, str] = {}
+    timeout_seconds: float = 0
+    reserve: dict[str, str] = {}
+    lease_seconds: float = 0
+    max_deliveries: int = 0
+
+
+class Task(Model):
+    lease: str = ""
+    key: str = ""
+    stage: str = ""
+    arguments: Json = None
+    execution_id: str = ""
+    node_id: str = ""
+    delivery: int = 0
+    lease_seconds: float = 0
+    timeout_seconds: float = 0
+    charges: dict[str, float] = {}
+    """What `charge` has added up. It is reported with the result or the failure."""
+
+    def charge(self, meter: str, amount: float) -> None:
+        """Count `amount` against the execution's budget."""
+        if not 0 <= amount < float("inf"):
+            raise ValueError(f"a charge is a finite number, zero or more, not {amount}")
+        self.charges[meter] = self.charges.get(meter, 0) + amount
+
+
+class HeartbeatResponse(Model):
+    cancelled: bool = False
+    reason: str = ""

@@ -1,0 +1,57 @@
+"""Registered stages, and the calls that work their tasks."""
+
+from collections.abc import AsyncIterator, Iterable
+
+import msgspec
+
+from waypost.client.models import HeartbeatResponse, Json, Stage, Task
+from waypost.client.transport import Transport
+from waypost.client.wire import read, to_json
+from waypost.v1 import task_pb2 as pb
+from waypost.v1.task_pb2_grpc import TaskServiceStub
+
+
+class Stages:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._stub = TaskServiceStub(transport.channel)
+
+    async def register(self, stage: Stage) -> Stage:
+        """Do this before putting a workflow that names the stage."""
+        request = pb.RegisterStageRequest(stage=pb.Stage(**msgspec.to_builtins(stage)))
+        return read(Stage, (await self._transport.call(self._stub.RegisterStage, request)).stage)
+
+    async def list(self) -> AsyncIterator[Stage]:
+        async for page in self._transport.pages(self._stub.ListStages, pb.ListStagesRequest()):
+            for stage in page.stages:
+                yield read(Stage, stage)
+
+    async def delete(self, name: str) -> None:
+        await self._transport.call(self._stub.DeleteStage, pb.DeleteStageRequest(name=name))
+
+
+class Tasks:
+    """A Worker makes these calls for you."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._stub = TaskServiceStub(transport.channel)
+
+    async def poll(self, stages: Iterable[str]) -> Task | None:
+        """None if no task came within about half a minute."""
+        response = await self._transport.hold(self._stub.PollTask, pb.PollTaskRequest(stages=stages))
+        return read(Task, response.task) if response.HasField("task") else None
+
+    async def heartbeat(self, task: Task, timeout: float | None = None) -> HeartbeatResponse:
+        request = pb.HeartbeatRequest(lease=task.lease)
+        return read(HeartbeatResponse, await self._transport.call(self._stub.Heartbeat, request, timeout))
+
+    async def complete(self, task: Task, outputs: Json = None) -> None:
+        request = pb.CompleteTaskRequest(
+            lease=task.lease, outputs_json=to_json({} if outputs is None else outputs), charges=task.charges
+        )
+        await self._transport.call(self._stub.CompleteTask, request)
+
+    async def fail(self, task: Task, error_name: str, message: str = "") -> None:
+        request = pb.FailTaskRequest(lease=task.lease, error_name=error_name, message=message, charges=task.charges)
+        await self._transport.call(self._stub.FailTask, request)

@@ -1,0 +1,145 @@
+"""One channel to a server: TLS, the key, deadlines, retries, pages and streams that reconnect."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from time import monotonic
+from typing import Any, TypeVar
+
+import grpc
+from grpc.aio import AioRpcError, UnaryStreamMultiCallable, UnaryUnaryMultiCallable
+
+from waypost.client.errors import NotAllowed, Unavailable, translate
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+
+_TLS_SCHEME = "tls://"
+_MAX_MESSAGE_BYTES = 17 << 20
+_FIRST_ATTEMPT_SECONDS = 10.0
+_HOLD_SECONDS = 30.0
+_MAX_PAGE_SIZE = 200
+_OPTIONS = (
+    ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A shared subchannel would hand a new client the backoff of an old one.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Finds a dead peer under a quiet stream, no more often than any gRPC server tolerates.
+    ("grpc.keepalive_time_ms", 330_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+def open_channel(
+    address: str, ca_file: str | Path | None, credentials: grpc.ChannelCredentials | None
+) -> grpc.aio.Channel:
+    if credentials is None and (ca_file or address.startswith(_TLS_SCHEME)):
+        credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
+    if credentials is None:
+        return grpc.aio.insecure_channel(address, _OPTIONS)
+    return grpc.aio.secure_channel(address.removeprefix(_TLS_SCHEME), credentials, _OPTIONS)
+
+
+def authorization(key: str) -> tuple[tuple[str, str], ...]:
+    key = key.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise NotAllowed("INVALID_KEY", "the key holds a character that no key has; copy it again")
+    return (("authorization", f"Bearer {key}"),) if key else ()
+
+
+class Transport:
+    """Every request that passes through here must be safe to repeat, by its step id, request id or nature."""
+
+    def __init__(
+        self,
+        channel: grpc.aio.Channel,
+        address: str,
+        metadata: tuple[tuple[str, str], ...],
+        timeout: float,
+        connect_timeout: float,
+    ) -> None:
+        self.channel = channel
+        self._address = address
+        self._metadata = metadata
+        self._timeout = timeout
+        self._connect_timeout = connect_timeout
+        self._reached = False
+
+    def call(
+        self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request, timeout: float | None = None
+    ) -> Awaitable[Response]:
+        return self._retry(lambda seconds: method(request, timeout=seconds, metadata=self._metadata), timeout)
+
+    def hold(self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request) -> Awaitable[Response]:
+        """A long poll, which the server answers shortly before its deadline at the latest."""
+        return self._retry(
+            lambda _: method(request, timeout=_HOLD_SECONDS, metadata=self._metadata), _HOLD_SECONDS + self._timeout
+        )
+
+    def collect(
+        self, method: "UnaryStreamMultiCallable[Request, Response]", request: Request
+    ) -> Awaitable[list[Response]]:
+        """A finite stream, read again from its start if it breaks."""
+
+        async def attempt(seconds: float) -> list[Response]:
+            return [message async for message in method(request, timeout=seconds, metadata=self._metadata)]
+
+        return self._retry(attempt, None)
+
+    async def pages(self, method: "UnaryUnaryMultiCallable[Any, Response]", request: Any) -> AsyncIterator[Response]:
+        request.page_size = _MAX_PAGE_SIZE
+        while True:
+            page: Any = await self.call(method, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def stream(
+        self, method: "UnaryStreamMultiCallable[Request, Response]", request: Request
+    ) -> AsyncGenerator[Response]:
+        """Opens the stream again whenever it breaks. The caller moves the cursor in `request` as it reads."""
+        started, failures = monotonic(), 0
+        while True:
+            call = method(request, metadata=self._metadata)
+            try:
+                async for message in call:
+                    self._reached, failures = True, 0
+                    yield message
+                return
+            except AioRpcError as error:
+                await self._pause(error, failures, started, float("inf"))
+                failures += 1
+            finally:
+                call.cancel()
+
+    async def _retry(self, attempt: Callable[[float], Awaitable[Response]], timeout: float | None) -> Response:
+        started, failures = monotonic(), 0
+        deadline = started + (timeout or self._timeout)
+        allowance = _FIRST_ATTEMPT_SECONDS
+        while True:
+            try:
+                response = await attempt(min(allowance, deadline - monotonic()))
+            except AioRpcError as error:
+                await self._pause(error, failures, started, deadline)
+                failures += 1
+                if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    allowance *= 2  # The call may just be slow.
+            else:
+                self._reached = True
+                return response
+
+    async def _pause(self, error: AioRpcError, failures: int, started: float, deadline: float) -> None:
+        """Waits before the next attempt, or raises if there is to be none."""
+        failure = translate(error, self._address)
+        if failure.reason != "UNAVAILABLE":
+            self._reached = True
+        if not self._reached:
+            deadline = min(deadline, started + self._connect_timeout)
+        pause = min(0.025 * 2 ** min(failures, 6), 1.0) * random.uniform(0.5, 1)
+        if not isinstance(failure, Unavailable) or monotonic() + pause >= deadline:
+            raise failure from None
+        await asyncio.sleep(pause)

@@ -1,0 +1,171 @@
+"""Runs async functions as pipeline stages: polling, heartbeats, cancellation and shutdown."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import nullcontext, suppress
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias, TypeVar
+
+from waypost.client.client import Client
+from waypost.client.errors import InvalidRequest, Unavailable, WaypostError
+from waypost.client.models import Json, Task
+
+Handler: TypeAlias = Callable[[Task], Coroutine[Any, Any, Json]]
+H = TypeVar("H", bound=Handler)
+
+_MAX_POLLS = 4
+_MAX_MESSAGE_CHARACTERS = 2000
+
+log = logging.getLogger("waypost.worker")
+
+
+class Worker:
+    """Works up to `concurrency` tasks at once. With no client, it connects as the environment says.
+
+    When it stops it takes no more tasks, and gives those that it has `grace_seconds` to finish. One that it gives up
+    goes to another worker when its lease ends.
+    """
+
+    def __init__(self, client: Client | None = None, *, concurrency: int = 8, grace_seconds: float = 30.0) -> None:
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        self._client = client
+        self._concurrency = concurrency
+        self._grace_seconds = grace_seconds
+        self._handlers: dict[str, Handler] = {}
+        self._stopping = asyncio.Event()
+        self._working: set[asyncio.Task[None]] = set()
+
+    def stage(self, name: str) -> Callable[[H], H]:
+        """Serves a stage with an async function, which takes the Task and returns a dict of outputs, or None.
+
+        An exception fails the task under the name of its class. The function is cancelled when its result is no
+        longer wanted. It may run more than once for one `task.key`.
+        """
+        if not isinstance(name, str):
+            raise TypeError('give the stage\'s name: @worker.stage("name")')
+
+        def register(handler: H) -> H:
+            if name in self._handlers:
+                raise ValueError(f"the stage {name!r} has a function already")
+            self._handlers[name] = _asynchronous(name, handler)
+            return handler
+
+        return register
+
+    def main(self) -> None:
+        """Runs as the whole program, until SIGINT or SIGTERM."""
+
+        async def run_until_signal() -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, self.stop)
+            await self.run()
+
+        asyncio.run(run_until_signal())
+
+    def stop(self) -> None:
+        """Makes `run` return. Calling it again cuts the grace short."""
+        if self._stopping.is_set():
+            for work in self._working:
+                work.cancel()
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Works until it is stopped or cancelled. It outlasts any outage, and raises if its key is refused."""
+        if not self._handlers:
+            raise ValueError("the worker serves no stage; decorate a function with @worker.stage(name)")
+        async with nullcontext(self._client) if self._client else Client() as client:
+            slots = asyncio.Semaphore(self._concurrency)
+            loops = [asyncio.create_task(self._poll(client, slots)) for _ in range(min(self._concurrency, _MAX_POLLS))]
+            waits: list[asyncio.Task[Any]] = [*loops, asyncio.create_task(self._stopping.wait())]
+            try:
+                done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+                for finished in done:
+                    finished.result()
+            finally:
+                await _cancel(*waits)
+                await self._drain()
+
+    async def _drain(self) -> None:
+        try:
+            if self._working:
+                await asyncio.wait(self._working, timeout=self._grace_seconds)
+        finally:
+            await _cancel(*self._working)
+
+    async def _poll(self, client: Client, slots: asyncio.Semaphore) -> None:
+        def finished(work: asyncio.Task[None]) -> None:
+            self._working.discard(work)
+            slots.release()
+
+        while True:
+            await slots.acquire()
+            work = asyncio.create_task(self._work(client, await self._next_task(client)))
+            self._working.add(work)
+            work.add_done_callback(finished)
+
+    async def _next_task(self, client: Client) -> Task:
+        while True:
+            try:
+                if task := await client.tasks.poll(self._handlers):
+                    return task
+            except Unavailable as error:
+                log.warning("still trying to poll: %s", error)
+                await asyncio.sleep(0.1)
+
+    async def _work(self, client: Client, task: Task) -> None:
+        job = asyncio.create_task(self._call(task))
+        try:
+            if await _keep_lease(client, task, job):
+                await _report(client, task, job)
+        except WaypostError as error:
+            log.warning("task %s of %s was given up: %s", task.key, task.stage, error)
+        finally:
+            if not job.done():
+                await _cancel(job)
+
+    async def _call(self, task: Task) -> Json:
+        # Called in here, so that a function with the wrong parameters fails its task like any other error.
+        return await self._handlers[task.stage](task)
+
+
+def _asynchronous(name: str, handler: Handler) -> Handler:
+    if not iscoroutinefunction(handler):
+        raise TypeError(f"the stage {name!r} needs an async function; run blocking code with asyncio.to_thread")
+    return handler
+
+
+async def _keep_lease(client: Client, task: Task, job: asyncio.Task[Json]) -> bool:
+    """Sends heartbeats until the job is done. False if its result is no longer wanted."""
+    interval = task.lease_seconds / 4
+    while not (await asyncio.wait([job], timeout=interval))[0]:
+        with suppress(Unavailable):
+            beat = await client.tasks.heartbeat(task, timeout=interval * 2)
+            if beat.cancelled:
+                log.info("task %s of %s was cancelled: %s", task.key, task.stage, beat.reason)
+                return False
+    return True
+
+
+async def _report(client: Client, task: Task, job: asyncio.Task[Json]) -> None:
+    error = asyncio.CancelledError("the function cancelled itself") if job.cancelled() else job.exception()
+    if error is not None:
+        log.warning("task %s of %s failed", task.key, task.stage, exc_info=error)
+        await client.tasks.fail(task, type(error).__name__, _message(error))
+        return
+    try:
+        await client.tasks.complete(task, job.result())
+    except (InvalidRequest, TypeError, ValueError, RecursionError) as refusal:
+        await client.tasks.fail(task, "StageOutputError", f"the outputs cannot be stored: {_message(refusal)}")
+
+
+def _message(error: BaseException) -> str:
+    return str(error)[:_MAX_MESSAGE_CHARACTERS].encode(errors="backslashreplace").decode()
+
+
+async def _cancel(*tasks: asyncio.Task[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
