@@ -113,7 +113,7 @@ class _Connection(web.RequestHandler):
             server,
             loop=asyncio.get_running_loop(),
             logger=_SILENT,
-            access_log=None,
+            access_log=_SILENT,
             max_headers=48,
             lingering_time=0,
             auto_decompress=False,

@@ -1,0 +1,58 @@
+# Every target does its own set-up. Paths are relative, so that the checkout's may hold spaces.
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:$(CURDIR)/.venv/tools/bin
+
+protoc = $(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(1) --grpc_python_out=$(1) \
+	--mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) protos/waypost/v1/*.proto
+
+.PHONY: install run demo demo-worker test proto lint bench chaos dump
+
+install: $(INSTALLED)
+	@sh scripts/provide.sh postgres curl
+
+run: install
+	$(BIN)/waypost serve $(ARGS)
+
+demo: install
+	$(BIN)/waypost demo
+
+demo-worker: install
+	$(BIN)/python examples/worker/demo.py
+
+test: install
+	@sh scripts/provide.sh pgbouncer
+	$(BIN)/python -m pytest $(ARGS)
+
+proto: $(INSTALLED)
+	rm -f service/waypost/v1/*_pb2*
+	$(call protoc,service)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd protos && ../$(BIN)/buf lint
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call protoc,"$$fresh") && \
+		diff -rq -x __init__.py -x __pycache__ "$$fresh/waypost/v1" service/waypost/v1 || \
+		{ echo 'The generated code is not current: run `make proto`.' >&2; exit 1; }
+
+bench: install $(INSTALLED)-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+dump: install
+	$(BIN)/python -m tests.stored.write
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@sh scripts/provide.sh venv
+	$(PIP_INSTALL) --editable '.[dev,mcp]'
+	@touch $@
+
+$(INSTALLED)-bench: $(INSTALLED)
+	$(PIP_INSTALL) --editable '.[bench]'
+	@touch $@

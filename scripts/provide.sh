@@ -1,0 +1,67 @@
+#!/bin/sh
+# Provides what the Makefile names, if it is missing: venv, postgres, curl or pgbouncer. Run it from the checkout.
+set -eu
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+can_be_root() {
+    [ "$(id -u)" = 0 ] || { has sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }; }
+}
+
+# Takes a package's names in apt, dnf, Homebrew and conda-forge.
+install_package() {
+    echo "Installing $1, which is missing."
+    if has apt-get && can_be_root; then
+        # One broken source among the machine's need not stop the install.
+        as_root apt-get update -qq || true
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1"
+    elif has dnf && can_be_root; then
+        as_root dnf install -y "$2"
+    elif has brew; then
+        brew install "$3"
+    elif conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        if [ -d .venv/tools/conda-meta ]; then verb=install; else verb=create; fi
+        "$conda" "$verb" -q -y -p "$PWD/.venv/tools" --override-channels -c conda-forge "$4"
+    else
+        fail "Cannot install $1 without root, Homebrew or conda. Install it, and run make again."
+    fi
+}
+
+find_python() {
+    for python in ${PYTHON:+"$PYTHON"} python3 python3.14 python3.13 python3.12 python3.11; do
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
+    done
+    fail "Python 3.11 or newer was not found. Name it with: make PYTHON=/path/to/python"
+}
+
+make_venv() {
+    find_python
+    if ! "$python" -c 'import ensurepip' 2>/dev/null; then
+        # Debian and Ubuntu ship this part of Python apart.
+        version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+        install_package "python$version-venv" python3-pip "python@$version" pip
+    fi
+    "$python" -m venv .venv
+}
+
+for need in "$@"; do
+    case $need in
+    venv) .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv ;;
+    postgres)
+        .venv/bin/python -m waypost.hosting.binaries >/dev/null 2>&1 || {
+            install_package postgresql postgresql-server postgresql@17 postgresql
+            .venv/bin/python -m waypost.hosting.binaries
+        }
+        ;;
+    *) has "$need" || install_package "$need" "$need" "$need" "$need" ;;
+    esac
+done
