@@ -36,6 +36,7 @@ def test_a_blank_projects_base_is_unset(monkeypatch, blank):
     [
         ({"grpc_port": 70000}, "WAYPOST_GRPC_PORT"),
         ({"grpc_port": 8080}, "must differ"),
+        ({"wokrers": 2}, "no setting named wokrers"),
         ({"workers": 0}, "WAYPOST_WORKERS"),
         ({"log_level": "loud"}, "WAYPOST_LOG_LEVEL"),
         ({"host": "0.0.0.0"}, "WAYPOST_ALLOW_PLAINTEXT"),

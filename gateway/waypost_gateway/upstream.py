@@ -11,6 +11,11 @@ _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 400),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.enable_retries", 0),
+    # A fixed window: gRPC would grow it until it buffered a whole archive for a client that does not read.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2 << 20),
+    ("grpc.http2.max_frame_size", 2 << 20),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.lb_policy_name", "round_robin"),
 ]

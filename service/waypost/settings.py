@@ -121,8 +121,11 @@ class Settings(BaseSettings):
 
 def load_settings(**overrides: Any) -> Settings:
     """Reads the environment. An override wins over it, unless it is None."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if unknown := given.keys() - Settings.model_fields.keys():
+        raise StartupError(f"there is no setting named {', '.join(sorted(unknown))}")
     try:
-        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+        return Settings(**given)
     except ValidationError as error:
         # The values are left out: a database URL may hold a password.
         problems = (
