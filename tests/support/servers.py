@@ -49,6 +49,7 @@ class ServerProcess:
         given = defaults | {"database_url": database_url} | settings
         self.settings = load_settings(**given)
         self.env = os.environ | {f"WAYPOST_{name.upper()}": str(v) for name, v in given.items() if v is not None}
+        self.env["TMPDIR"] = self._folder.name
         self.database_url = database_url
         self.grpc_address = f"127.0.0.1:{self.settings.grpc_port}"
         self.http_url = f"http://127.0.0.1:{self.settings.http_port}"
