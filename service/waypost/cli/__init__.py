@@ -1,7 +1,9 @@
 """The `waypost` command."""
 
+import sys
+
 
 def main() -> None:
-    from waypost.cli.app import app
+    from waypost.cli.app import build
 
-    app(prog_name="waypost")
+    build(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="waypost")

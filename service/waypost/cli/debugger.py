@@ -1,0 +1,112 @@
+"""The conversation behind `waypost debug`: one line in, one Debug call, the frame out."""
+
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from waypost.cli.inputs import INT32_MAX
+from waypost.cli.narration import Advice, narrate
+from waypost.cli.output import Reply, compact, one_line
+from waypost.client import Client, Conflict, InvalidRequest, JsonText, NotFound
+from waypost.client.models import DebugResponse
+
+_HELP = """\
+step [N]        run one node, or N, entering subpipelines
+continue        run to the next breakpoint
+pause           hold before the next node
+break [NODE..]  replace the breakpoints
+vars [NAME..]   show the frame's variables
+frame N         show another frame; `waypost executions show` lists them
+set NAME JSON   set a variable
+drop NAME..     drop variables
+detach          run on without the debugger, and leave
+quit            leave the execution as it stands
+A command may be shortened to its first letters."""
+
+_WAIT_SECONDS = 10.0
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or int(text) > INT32_MAX:
+        raise ValueError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def _assignment(text: str) -> JsonText:
+    name, _, value = text.partition(" ")
+    if not value:
+        raise ValueError('expected a name and JSON, such as: set title "Hello"')
+    return JsonText(f"{{{compact(name)}:{value}}}")
+
+
+# From the rest of the line to the arguments of Client.debug. An abbreviation means the first that fits.
+_COMMANDS: dict[str, Callable[[str], dict[str, Any]]] = {
+    "step": lambda rest: {"action": "step", "count": _number(rest or "1")},
+    "continue": lambda _: {"action": "continue"},
+    "pause": lambda _: {"action": "pause"},
+    "break": lambda rest: {"breakpoints": rest.split()},
+    "vars": lambda rest: {"names": rest.split()},
+    "frame": lambda rest: {"frame_id": _number(rest)},
+    "set": lambda rest: {"set": _assignment(rest)},
+    "drop": lambda rest: {"drop": rest.split()},
+    "detach": lambda _: {"action": "detach"},
+}
+
+
+async def converse(client: Client, execution_id: str, advice: Advice) -> AsyncIterator[Reply]:
+    # The event loop's own handler would leave Ctrl-C waiting for the end of the line.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    state = await client.debug(execution_id, "pause")
+    yield _reply(state, advice)
+    while not state.execution.ended and (line := _ask()) is not None:
+        word, _, rest = line.partition(" ")
+        if not word:
+            continue
+        name = next((name for name in (*_COMMANDS, "quit") if name.startswith(word)), "help")
+        if name == "quit":
+            return
+        if name == "help":
+            yield Reply({"help": _HELP}, _HELP)
+            continue
+        try:
+            state = await _perform(client, execution_id, _COMMANDS[name](rest.strip()))
+        except (ValueError, InvalidRequest, Conflict, NotFound) as error:
+            problem = {"reason": getattr(error, "reason", "USAGE"), "message": getattr(error, "message", str(error))}
+            yield Reply({"error": problem}, str(error))
+            continue
+        yield _reply(state, advice)
+        if name == "detach":
+            return
+
+
+async def _perform(client: Client, execution_id: str, arguments: dict[str, Any]) -> DebugResponse:
+    state = await client.debug(execution_id, **arguments)
+    if arguments.get("action") in ("step", "continue", "pause") and state.execution.status == "running":
+        state.execution = await client.settle(state.execution, wait=_WAIT_SECONDS)
+        if not state.execution.ended:
+            return await client.debug(execution_id)
+    return state
+
+
+def _ask() -> str | None:
+    if sys.stdin.isatty():
+        print("(waypost) ", end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return line.strip() if line else None
+
+
+def _reply(state: DebugResponse, advice: Advice) -> Reply:
+    lines = [f"Not set: {violation.path}: {violation.message}" for violation in state.rejected]
+    if (position := state.position) and not state.execution.ended:
+        verb = "Paused before" if state.execution.status == "paused" else "At"
+        places = (position.graph and f"in {position.graph}", position.branch and f"branch {position.branch}")
+        lines.append(" ".join(filter(None, (verb, position.node_id, *places, f"(frame {position.frame_id})"))))
+        lines += (f"  {name} = {compact(value)}" for name, value in (state.variables or {}).items())
+        lines += (f"  {name} is too large to show with the others" for name in state.omitted)
+    if state.breakpoints and state.breakpoints.node_ids:
+        lines.append(f"Breakpoints: {' '.join(state.breakpoints.node_ids)}")
+    lines = list(map(one_line, lines))
+    if state.execution.status != "paused":
+        lines.append(narrate(state.execution, advice))
+    return Reply(state, "\n".join(lines))

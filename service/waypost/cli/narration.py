@@ -1,0 +1,69 @@
+"""An execution in words, for a person or a model. The reader's interface supplies what to do next."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from waypost.cli.output import compact, one_line
+from waypost.client import AnswerRejected, Execution, Step
+
+
+class Advice(Protocol):
+    def for_step(self, execution: Execution, step: Step) -> str: ...
+
+    def for_status(self, execution: Execution) -> str:
+        """When there is no step to show."""
+
+
+def narrate(execution: Execution, advice: Advice) -> str:
+    parts = ["\n".join(_state(execution))]
+    for step in execution.steps:
+        parts += _step(step)
+        parts.append(advice.for_step(execution, step))
+    if (hidden := execution.total_steps - len(execution.steps)) > 0:
+        parts.append(f"{hidden} more steps are open. They appear as these are answered, or by their branch.")
+    if not execution.steps:
+        parts.append(advice.for_status(execution))
+    return "\n\n".join(filter(None, parts))
+
+
+def narrate_rejection(rejection: AnswerRejected) -> str:
+    lines = (f"- {violation.path}: {violation.message}" for violation in rejection.violations)
+    return "\n".join(("The answer was rejected, and nothing changed:", *lines))
+
+
+def _state(execution: Execution) -> Iterator[str]:
+    yield f"Execution {execution.id} ({one_line(execution.workflow)}): {execution.status.replace('_', ' ')}"
+    if execution.replayed:
+        yield "That answer had been accepted before."
+    for notification in execution.notifications:
+        yield f"Notification: {notification.message}"
+    for warning in execution.warnings:
+        yield f"Warning: {warning}"
+    if error := execution.error:
+        yield f"Error at {error.node_id}: {error.name}: {error.message}"
+    if execution.result is not None:
+        yield f"Result: {compact(execution.result)}"
+    if execution.artifacts:
+        yield f"Artifacts: {compact(execution.artifacts)}"
+    if execution.branch_idle and not execution.ended:
+        yield "The branch is idle: it has ended, or has not begun."
+
+
+def _step(step: Step) -> Iterator[str]:
+    branch = f", branch {step.branch}" if step.branch else ""
+    yield one_line(f"Step {step.id} ({step.kind}) at {step.node_id}{branch}")
+    yield step.directive
+    yield "\n".join(_terms(step))
+
+
+def _terms(step: Step) -> Iterator[str]:
+    if step.completion_condition:
+        yield f"Done when: {step.completion_condition}"
+    if step.kind == "agent" and step.input_schema:
+        yield f"Answer schema: {compact(step.input_schema)}"
+    if step.deadline:
+        yield f"Deadline: {step.deadline.isoformat(timespec='seconds')}"
+    if step.reminder:
+        yield f"Reminder: {step.reminder}"
+    for teleport in step.teleports:
+        yield f"Teleport to {teleport.node_id}: {teleport.hint}"
