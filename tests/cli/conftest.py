@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.clients import command_line
+
+
+@pytest.fixture
+def waypost(user):
+    return command_line(user)

@@ -1,0 +1,83 @@
+import json
+import shlex
+import socket
+
+from tests.support.clients import REVIEW, ask, chain, delivering, run, stage
+from tests.support.servers import WAYPOST
+
+NESTED = chain(
+    stage("seed", "SetValueStage", {"value": "n"}, value=1),
+    {
+        "id": "call",
+        "type": "subpipeline",
+        "subpipeline_id": "child",
+        "inputs": {"n": "n"},
+        "artifact_outputs": {"n": "n"},
+    },
+    artifacts=["n"],
+    subpipelines={"child": chain(stage("inner", "LogStage"), artifacts=["n"])},
+)
+
+
+def advised(ran, word="Next"):
+    """The arguments of the command that a reply says to run."""
+    return shlex.split(ran.out.partition(f"{word}: waypost ")[2].splitlines()[0])
+
+
+async def test_a_newcomer_follows_the_replies_to_the_end(waypost):
+    await waypost("put", REVIEW)
+    started = await waypost("start", "review", '{"change": "[b]\\u001b]0;x\\u0007"}', "--label", "team=a")
+    assert "Round 1: review [b]\\u001b]0;x\\u0007." in started.out
+    *step, _ = advised(started)
+    assert "approved" in (await waypost(*step, '{"approved": 1}', code=1)).out
+    assert 'Result: {"round":1}' in (await waypost(*step, "-", stdin='{"approved": true}')).out
+    again = (await waypost(*step, '{"approved": true}', "--json")).json
+    assert (again["replayed"], again["result"]) == (True, {"round": 1})
+    assert again["id"] in (await waypost("executions", "list", "--label", "team=a", "--status", "completed")).out
+
+
+async def test_fetch_unpacks_the_files_and_prints_no_url(waypost, user, tmp_path):
+    execution = await user.start(await user.put(delivering(tmp_path / "out")))
+    fetched = await waypost("fetch", execution.id)
+    assert "http" not in fetched.out + fetched.err
+    assert (tmp_path / "out/rules.md").read_text("utf-8") == "Будь добр.\n"
+    assert ": completed" in (await waypost(*advised(fetched))).out
+
+
+async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(waypost, user):
+    lock = {"id": "gate", "type": "lock", "reason": "Ship it?"}
+    name = await user.put(chain(lock, stage("work", "FailStage", message="typo"), ask("last")))
+    execution = await user.start(name)
+    failed = await waypost("approve", execution.id, code=3)
+    assert "RuntimeError: typo" in failed.out
+    await user.put(chain(lock, stage("work", "LogStage"), ask("last")), name)
+    assert "at last" in (await waypost(*advised(failed), "--version", "2")).out
+    assert (await waypost("executions", "show", execution.id, "--json")).json["positions"][0]["node_id"] == "last"
+    assert ": cancelled" in (await waypost("cancel", execution.id)).out
+    assert "STEP_NOT_OPEN" in (await waypost("step", execution.id, code=1)).err
+
+
+async def test_watch_indents_by_depth(waypost, user):
+    execution = await user.start(await user.put(NESTED))
+    lines = (await waypost("watch", execution.id)).out.splitlines()
+    root, child = (line.index("stage_started") for line in lines if "stage_started" in line)
+    assert child == root + 2
+
+
+async def test_debug_breaks_inside_a_child_and_edits_its_frame(waypost, user):
+    execution = await user.start(await user.put(NESTED), debug=True)
+    ran = await waypost("debug", execution.id, stdin="s\nb inner\nc\nstep x\nset n {broken\nset n 5\nhelp\nc\n")
+    expected = ("Paused before call", "Paused before inner in child", "whole number", "INVALID_JSON", "  n = 5")
+    assert [text for text in (*expected, 'Artifacts: {"n":5}') if text not in ran.out] == [], ran.out
+
+
+async def test_exit_codes_tell_the_kinds_of_failure_apart(waypost):
+    assert (await waypost("start", "absent", "--json", code=4)).json["error"]["reason"] == "WORKFLOW_NOT_FOUND"
+    assert "NAME=VALUE" in (await waypost("start", "x", "--label", "team", code=2)).err
+    assert "UTF-8" in (await waypost("start", b"\xff", code=2)).err
+    assert "WAYPOST_KEY" in (await waypost("start", "x", "--key", "", code=5)).err
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        ran = await run(WAYPOST, "start", "x", "--address", address, "--timeout", "0.2", "--json", code=6)
+    assert address in json.dumps(ran.json)

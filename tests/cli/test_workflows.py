@@ -1,0 +1,71 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.clients import DEMO, REVIEW, ask, chain
+from waypost.cli.app import build
+from waypost.cli.mermaid import flowchart
+from waypost.definition.compiler import compile_workflow
+
+TEXT = REVIEW.read_text()
+
+
+def validate(*arguments):
+    return CliRunner().invoke(build("validate"), ["validate", *map(str, arguments)])
+
+
+def test_validate_reports_every_issue_with_its_node_and_as_plain_text(tmp_path):
+    file = tmp_path / "bad.json"
+    file.write_text(json.dumps({"entry": "a", "nodes": [ask("a", next="[red]\x1b[2J"), ask("b", next="gone")]}))
+    ran = validate(file)
+    assert (ran.exit_code, "\x1b" in ran.output) == (1, False)
+    assert all(text in ran.output for text in ("error: node a", "[red]", "error: node b", "bad.json: invalid"))
+    [outcome] = json.loads(validate(file, "--json").output)
+    assert {issue["node_id"] for issue in outcome["issues"] if issue["severity"] == "error"} == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(TEXT.encode("utf-16"), "not UTF-8"), (b'{\n"nodes": [1,]}', "line 2"), (b"", "JSON"), (None, "No such file")],
+    ids=["utf-16", "comma", "empty", "absent"],
+)
+def test_an_unreadable_file_gets_its_cause(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "flow.json").write_bytes(content)
+    ran = validate(tmp_path / "flow.json")
+    assert (ran.exit_code, cause in ran.output) == (1, True), ran.output
+
+
+def test_a_chart_has_boxes_and_marks_and_keeps_ids_as_text():
+    chart = flowchart(compile_workflow(DEMO.read_text()).workflow, {("planning", "plan")})
+    assert all(text in chart for text in ('subgraph g1["planning"]', "-.-> g1n0", '-->|"true"|', "class g1n0 here"))
+    chart = flowchart(compile_workflow(json.dumps(chain(ask('a"]\n<b>')))).workflow)
+    assert 'g0n0[/"a#34;#93;#10;#60;b#62;<br>agent-directive"/]' in chart
+
+
+async def test_put_names_by_slug_or_file_and_a_windows_file_is_the_same_version(waypost, tmp_path):
+    (tmp_path / "мой обзор.json").write_text(TEXT)
+    (tmp_path / "other.json").write_text(DEMO.read_text())
+    stored = [(each["name"], each["version"]) for each in (await waypost("put", tmp_path, "--json")).json]
+    assert stored == [("bootstrap", 1), ("мой обзор", 1)]
+    (tmp_path / "мой обзор.json").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "bad.json").write_text(json.dumps({"entry": "a", "nodes": [ask("a", next="gone")]}))
+    ran = await waypost("put", tmp_path, code=1)
+    assert "stored as мой обзор, version 1" in ran.out
+    assert "bad.json: error: node a" in ran.out
+    assert (await waypost("workflows", "show", "мой обзор")).json == json.loads(TEXT)
+    await waypost("workflows", "delete", "bootstrap")
+    assert [each["name"] for each in (await waypost("workflows", "list", "--json")).json] == ["мой обзор"]
+
+
+async def test_two_files_of_one_name_store_nothing(waypost, user, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.json").write_text(DEMO.read_text())
+    assert "NAME_CLASH" in (await waypost("put", tmp_path, code=1)).err
+    assert not (await user("Workflow.ListWorkflows")).workflows
+
+
+async def test_graph_marks_where_an_execution_stands(waypost, user):
+    execution = await user.start(await user.put(json.loads(TEXT)))
+    assert "class g0n1 here" in (await waypost("graph", "--execution", execution.id)).out

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.clients import Link
+from waypost.client import Client
+
+
+@pytest.fixture
+async def client(user):
+    async with Client(user.server.grpc_address, user.key) as client:
+        yield client
+
+
+@pytest.fixture
+async def link(server):
+    async with Link(server.grpc_address) as link:
+        yield link
+
+
+@pytest.fixture
+async def linked(user, link):
+    """The same user's client, through the link."""
+    async with Client(link.address, user.key) as client:
+        yield client

@@ -1,0 +1,136 @@
+import asyncio
+from contextlib import aclosing
+
+import pytest
+
+from tests.support.certificates import issue_certificates
+from tests.support.clients import REVIEW, ask, chain, notify, stage
+from tests.support.servers import start_server
+from waypost.client import AnswerRejected, Client, Conflict, NotAllowed, NotFound, Unavailable, transport
+
+DEFINITION = REVIEW.read_text()
+
+
+async def test_an_agent_is_stepped_through_with_python_values(client):
+    await client.workflows.put("review", DEFINITION)
+    execution = await client.start("review", {"change": "правка"}, labels={"team": "a"})
+    [step] = execution.steps
+    assert (step.directive, step.input_schema["required"]) == ("Round 1: review правка.", ["approved"])
+    with pytest.raises(AnswerRejected) as rejected:
+        await client.step(execution.id, step.id, {"approved": "yes"})
+    assert "approved" in rejected.value.violations[0].path
+    done = await client.step(execution.id, step.id, {"approved": True})
+    assert (done.status, done.result, done.replayed) == ("completed", {"round": 1}, False)
+    assert [each.id async for each in client.executions(status="completed", labels={"team": "a"})] == [done.id]
+
+
+async def test_an_error_has_its_kind_and_its_reason(client, server):
+    with pytest.raises(NotFound) as missing:
+        await client.start("absent")
+    assert missing.value.reason == "WORKFLOW_NOT_FOUND"
+    await client.workflows.put("review", DEFINITION)
+    with pytest.raises(Conflict) as early:
+        await client.resume((await client.start("review")).id)
+    assert early.value.reason == "EXECUTION_NOT_FAILED"
+    async with Client(server.grpc_address, "wrong") as stranger:
+        with pytest.raises(NotAllowed, match="INVALID_KEY"):
+            await stranger.start("review")
+    with pytest.raises(NotAllowed, match="INVALID_KEY"):
+        Client(server.grpc_address, "ключ")
+
+
+async def test_a_start_and_an_answer_whose_replies_are_lost_apply_once(client, linked, link):
+    await client.workflows.put("review", DEFINITION)
+    link.lose_reply_with = b"Round 1"
+    execution = await linked.start("review")
+    link.lose_reply_with = b"Round 2"
+    execution = await linked.step(execution.id, execution.steps[0].id, {"approved": False})
+    assert (link.lost, execution.replayed) == (2, True)
+    assert execution.steps[0].directive.startswith("Round 2")
+    assert len([each async for each in client.executions()]) == 1
+
+
+async def test_an_attempt_that_times_out_is_repeated_with_more_time(client, monkeypatch):
+    monkeypatch.setattr(transport, "_FIRST_ATTEMPT_SECONDS", 0.0005)
+    assert (await client.notes.save("once", "text")).version == 1
+    assert (await client.notes.get("once")).version == 1
+
+
+async def test_a_call_outlasts_an_outage_but_not_its_deadline(user, linked, link):
+    link.down = True
+    async with Client(link.address, user.key, timeout=0.2) as hasty:
+        with pytest.raises(Unavailable, match=link.address):
+            await hasty.notes.save("a", "text")
+    saving = asyncio.create_task(linked.notes.save("a", "text"))
+    await asyncio.sleep(0.1)
+    link.down = False
+    assert (await saving).version == 1
+
+
+async def test_watch_gives_each_event_once_across_a_broken_connection(client, linked, link):
+    await client.workflows.put("two", chain(ask("first"), notify("tell", "Halfway"), ask("second")))
+    execution = await client.start("two")
+    events = linked.watch(execution.id)
+    seen = [await anext(events)]
+    link.lose_reply_with = b"Halfway"
+    while execution.steps:
+        execution = await client.step(execution.id, execution.steps[0].id)
+    seen += [event async for event in events]
+    assert link.lost == 1
+    assert [event.sequence for event in seen] == list(range(1, execution.sequence + 1))
+
+
+async def test_watch_all_carries_on_from_its_cursor(client, linked, link):
+    await client.workflows.put("tell", chain(notify("tell", "Hello")))
+    first = await client.start("tell")
+    async with aclosing(linked.watch_all(["notification"])) as events:
+        event = await anext(events)
+        link.cut()
+        second = await client.start("tell")
+        assert (event.execution_id, (await anext(events)).execution_id) == (first.id, second.id)
+    async with aclosing(client.watch_all(["notification"], cursor=event.cursor)) as events:
+        assert (await anext(events)).execution_id == second.id
+
+
+async def test_wait_holds_through_automatic_work_and_keeps_notifications(client):
+    await client.workflows.put("nap", chain(notify("tell", "Hi"), stage("nap", "SleepStage", seconds=0.2), ask("up")))
+    execution = await client.start("nap", wait=True)
+    assert (execution.steps[0].node_id, execution.notifications[0].message) == ("up", "Hi")
+    await client.workflows.put("sleep", chain(stage("sleep", "SleepStage", seconds=600)))
+    assert (await client.start("sleep", wait=0.05)).status == "running"
+
+
+async def test_lists_and_open_steps_run_past_one_page(client, monkeypatch):
+    monkeypatch.setattr(transport, "_MAX_PAGE_SIZE", 2)
+    for key in "abcde":
+        await client.notes.save(key, "text")
+    assert [note.key async for note in client.notes.list()] == list("abcde")
+    fan = {"id": "fan", "type": "map", "mode": "parallel", "items": "vars.all", "body": "one"}
+    await client.workflows.put("fan", {"entry": "fan", "nodes": [fan, ask("one")]})
+    execution = await client.start("fan", {"all": list(range(20))}, wait=True)
+    assert [step.branch async for step in client.open_steps(execution.id)] == [f"fan[{n}]" for n in range(20)]
+
+
+async def test_a_large_definition_and_a_large_result_arrive_whole(client):
+    text = "x" * (5 << 20)
+    definition = chain(ask("go"), stage("set", "SetValueStage", {"value": "big"}, value=text), artifacts=["big"])
+    await client.workflows.put("big", definition)
+    assert (await client.workflows.get("big")).definition == definition
+    execution = await client.start("big")
+    bound = await client.keys.create(execution_id=execution.id)
+    async with Client(client.address, bound.secret) as agent:
+        seen = await agent.step(execution.id, execution.steps[0].id, wait=True)
+    assert (seen.status, seen.result_omitted) == ("completed", True)
+    execution = await client.get(execution.id)
+    assert (execution.result, execution.artifacts == {"big": text}) == ({"status": "done"}, True)
+
+
+async def test_tls_works_and_an_unknown_authority_is_refused(server, user, tmp_path):
+    files = issue_certificates(tmp_path)
+    async with start_server(server.database_url, tls_cert=files.cert, tls_key=files.key) as secure:
+        address = f"tls://localhost:{secure.settings.grpc_port}"
+        async with Client(address, user.key, ca_file=files.root) as client:
+            assert (await client.notes.save("a", "text")).version == 1
+        async with Client(address, user.key, connect_timeout=0.1) as client:
+            with pytest.raises(Unavailable, match=r"(?i)handshake|certificate"):
+                await client.notes.get("a")
