@@ -19,6 +19,7 @@ _MACRO_ARITIES = {"all": (2,), "exists": (2,), "exists_one": (2,), "filter": (2,
 
 class Compiler:
     def __init__(self) -> None:
+        self.reads_whole_frame = False
         self.variables: set[str] = set()
         self.cost = 0
         """The work of running what has been compiled once, leaving out macro bodies and large operands."""
@@ -52,6 +53,7 @@ class Compiler:
             return closures.constant(_KEYWORDS[name])
         if name in self._scope:
             return closures.local(len(self._scope) - 1 - self._scope[::-1].index(name))
+        self.reads_whole_frame |= name == "vars"
         return closures.binding(str(name))
 
     def _select(self, operand: Node, field: Node) -> Code:

@@ -16,16 +16,20 @@ _JSON_UNLESS_BUILT = frozenset({str, list, dict, type(None)})
 class Expression:
     """Immutable, so threads and executions may share it."""
 
-    __slots__ = ("_code", "_cost", "source", "variables")
+    __slots__ = ("_code", "_cost", "_reads_whole_frame", "source", "variables")
 
-    def __init__(self, source: str, variables: frozenset[str], code: Code, cost: int) -> None:
+    def __init__(self, source: str, variables: frozenset[str], code: Code, cost: int, reads_whole_frame: bool) -> None:
         self.source = source
         self.variables = variables
         """The names written as `vars.name` or `vars['name']`."""
         self._code = code
         self._cost = cost
+        self._reads_whole_frame = reads_whole_frame
 
     def evaluate(self, bindings: dict[str, Json]) -> Json:
+        if self._reads_whole_frame and "vars" in bindings:
+            # The frame goes on changing, and a value never does.
+            bindings = bindings | {"vars": dict(bindings["vars"])}
         run = Run(bindings)
         try:
             value = self._code(run)
@@ -76,7 +80,7 @@ def compile_cel(source: str) -> Expression:
         raise SourceError("the expression holds a lone surrogate, which is not text") from None
     except SourceError as error:
         raise SourceError(_quoting(source, error)) from None
-    return Expression(source, frozenset(compiler.variables), code, compiler.cost)
+    return Expression(source, frozenset(compiler.variables), code, compiler.cost, compiler.reads_whole_frame)
 
 
 def _quoting(source: str, error: Exception) -> str:

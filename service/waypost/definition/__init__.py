@@ -1,0 +1,1 @@
+"""Turns a workflow's JSON into an immutable compiled graph, or into a list of issues."""

@@ -1,0 +1,93 @@
+"""What a graph declares, or inherits from its caller: its registry, its named types and its typed variables."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from waypost.definition.shapes import Complain
+from waypost.languages.faults import SourceError, shorten
+from waypost.languages.schemas import Schema, compile_schema
+from waypost.languages.templates import Fragments, Template, compile_template
+from waypost.languages.types import Type, Types
+from waypost.languages.values import Json
+
+Check = Callable[[Json], str | None]
+_ENTRY_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+
+
+class Registry:
+    """A `variableRegistry`."""
+
+    def __init__(self, path: str, entries: dict[str, dict[str, Json]], error: Complain, warn: Complain) -> None:
+        self.path, self.entries = path, entries
+        self.defaults = {name: entry["default"] for name, entry in entries.items() if "default" in entry}
+        self.texts: dict[str, Template] = {}
+        self.fragments = Fragments()
+        self.checks: dict[str, Check] = {}
+        for name, entry in entries.items():
+            field = f"variableRegistry.{shorten(name)}"
+            self._declare(name, entry, field, error)
+            if name not in self.defaults:
+                continue
+            default = self.defaults[name]
+            if default is not None and name in self.checks and (problem := self.checks[name](default)):
+                warn(f"{field}.default", problem)
+            if isinstance(default, str):
+                self.texts[name] = compile_template(default)
+                self.fragments.add(name, default, is_default=True)
+                for message in self.texts[name].unsupported:
+                    error(f"{field}.default", message)
+
+    def _declare(self, name: str, entry: dict[str, Json], field: str, error: Complain) -> None:
+        if not isinstance(entry.get("description"), str) or not entry["description"].strip():
+            error(f"{field}.description", "a variable needs a description")
+        if entry.get("type") not in _ENTRY_TYPES:
+            error(f"{field}.type", f"a variable's type is one of {', '.join(_ENTRY_TYPES)}")
+            return
+        try:
+            # Without its annotations, most entries are one of a few schemas, which are compiled once.
+            schema = compile_schema({key: entry[key] for key in entry if key not in ("description", "default")})
+        except SourceError as problem:
+            error(field, str(problem))
+        else:
+            self.checks[name] = _schema_check(name, schema)
+
+
+class TypedVariables:
+    """A graph's `variables`, read with the named types in force."""
+
+    def __init__(self, declarations: dict[str, Json], named: Types, error: Complain) -> None:
+        self.types: dict[str, Type] = {}
+        for name, declaration in declarations.items():
+            try:
+                if name in ("local", "global") and isinstance(declaration, dict):
+                    raise SourceError("variables have no scopes: declare each one directly under `variables`")
+                self.types[name] = named.compile(declaration)
+            except SourceError as problem:
+                error(f"variables.{shorten(name)}", str(problem))
+
+    @cached_property
+    def checks(self) -> dict[str, Check]:
+        return {name: _type_check(name, type) for name, type in self.types.items()}
+
+
+def all_checks(registry: dict[str, Check], typed: dict[str, Check]) -> dict[str, Check]:
+    if not registry or not typed:
+        return registry or typed
+    return registry | typed | {name: _both(registry[name], typed[name]) for name in registry.keys() & typed.keys()}
+
+
+def _both(one: Check, other: Check) -> Check:
+    return lambda value: one(value) or other(value)
+
+
+def _type_check(name: str, type: Type) -> Check:
+    path = f"vars.{name}"
+    return lambda value: type.violation(value, path)
+
+
+def _schema_check(name: str, schema: Schema) -> Check:
+    def check(value: Json) -> str | None:
+        violations = schema.violations(value)
+        return f"vars.{name}{violations[0].path[1:]}: {violations[0].message}" if violations else None
+
+    return check

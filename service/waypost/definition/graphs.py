@@ -1,0 +1,226 @@
+"""Compiles one graph, in the context that its caller gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from waypost.definition import shapes
+from waypost.definition.declarations import Registry, TypedVariables, all_checks
+from waypost.definition.shapes import GraphFields
+from waypost.definition.topology import Topology
+from waypost.engine.graph import Graph
+from waypost.languages.faults import shorten, suggest
+from waypost.languages.templates import Template
+from waypost.languages.types import Type, Types
+from waypost.languages.values import KIB, Json
+from waypost.nodes import NODE_TYPES
+from waypost.nodes.base import WorkflowNode
+from waypost.nodes.site import Severity, Site
+from waypost.stages.builtin import BUILTIN
+from waypost.stages.registered import RegisteredStage
+
+if TYPE_CHECKING:
+    from waypost.definition.compiler import Compilation
+
+MAX_STANDING_TEXT = 128 * KIB
+"""The reminder and the teleport hints go out with every step."""
+
+
+class Source:
+    """A graph as it was written."""
+
+    def __init__(self, name: str, path: str, fields: GraphFields) -> None:
+        self.name, self.path, self.fields = name, path, fields
+        self.children: dict[str, Source | None] = {}
+        """None for a child whose shape is wrong."""
+        self.nodes: list[tuple[type[WorkflowNode[Any]], Any]] = []
+        self.broken: set[str] = set()
+        """Ids of nodes whose shape is wrong."""
+        self.intact = True
+
+    def read_nodes(self, compilation: Compilation) -> None:
+        for index, raw in enumerate(self.fields.nodes):
+            id = raw["id"] if isinstance(raw.get("id"), str) else None
+
+            def report(severity: Severity, field: str, message: str, id: str | None = id, index: int = index) -> None:
+                where = f"nodes[{index}].{field}" if id is None else field
+                compilation.issues.add(severity, id or "", f"{self.path}{where}", message)
+
+            kind = _node_class(raw, partial(report, "error"))
+            ignored = partial(report, "warning") if kind and kind.tolerant else None
+            fields = kind and shapes.read(kind.fields, raw, partial(report, "error"), ignored)
+            if kind and fields:
+                self.nodes.append((kind, fields))
+            else:
+                self.intact = False
+                self.broken.add(id or "")
+
+
+def _node_class(raw: dict[str, Json], error: shapes.Complain) -> type[WorkflowNode[Any]] | None:
+    name = raw.get("type")
+    if not isinstance(name, str):
+        error("type", "the key 'type' is required, and is a string")
+    elif name in NODE_TYPES:
+        return next(kind for kind in NODE_TYPES[name] if kind.reads(raw))
+    elif "." in name:
+        error("type", f"the extension node {shorten(name)!r} is not supported; register a stage for a worker instead")
+    else:
+        error("type", f"unknown node type {shorten(name)!r}{suggest(name, NODE_TYPES)}")
+    return None
+
+
+class Context(NamedTuple):
+    """What is in force in a graph, and passes to a child that has none of its own."""
+
+    named: Types
+    typed: TypedVariables
+    registry: Registry | None
+    callable: Source | None
+    """The graph whose `subpipelines` are in force."""
+
+
+class GraphBuilder:
+    """The `Surroundings` of a graph's nodes."""
+
+    def __init__(self, compilation: Compilation, source: Source, context: Context) -> None:
+        self.compilation, self.source, self.context = compilation, source, context
+        self.policy, self.document_id = compilation.policy, compilation.document_id
+        self.registry: Mapping[str, Json] = context.registry.entries if context.registry else {}
+        self.types: Mapping[str, Type] = context.typed.types
+        self.has_registry = source.fields.variableRegistry is not None
+        self.nodes: dict[str, WorkflowNode[Any]] = {}
+        self.sites: dict[str, Site] = {}
+        self.inputs: set[str] = set()
+        """What its callers give it."""
+        self.callees: dict[GraphBuilder, None] = {}
+        self.whole = source.intact
+        """All its nodes compiled, and all its edges lead somewhere."""
+        graph = self.graph = Graph(source.name, (source.path, context.registry.path if context.registry else ""))
+        graph.reminder = source.fields.systemReminder or ""
+        graph.checks = all_checks(context.registry.checks if context.registry else {}, context.typed.checks)
+        if registry := context.registry:
+            graph.fragments = registry.fragments.copy()
+            graph.defaults, graph.inherited_defaults = (
+                (registry.defaults, {}) if self.has_registry else ({}, registry.defaults)
+            )
+
+    def build(self) -> None:
+        allowed = self.policy.node_types
+        for kind, fields in self.source.nodes:
+            if fields.id in self.nodes:
+                self.report("error", fields.id, "id", f"two nodes have the id {shorten(fields.id)!r}")
+            if allowed is not None and fields.type not in allowed:
+                self.report("error", fields.id, "type", f"the policy does not allow the node type '{fields.type}'")
+            site = self.sites[fields.id] = Site(self, fields.id)
+            self.nodes[fields.id] = kind(fields, site)
+        self.graph.nodes.update(self.nodes)
+        self._find_entry()
+        self._check_edges()
+        if (
+            sum(
+                len(text.encode())
+                for text in (self.graph.reminder, *self.graph.teleports, *self.graph.teleports.values())
+            )
+            > MAX_STANDING_TEXT
+        ):
+            self.report("error", "", "systemReminder", "the reminder and the teleport hints pass 128 KiB together")
+
+    def link(self) -> None:
+        """Once every graph is built, and so its inputs are known."""
+        if self.has_registry:
+            self.graph.declared = frozenset(self.declared)
+        if self.whole:
+            for id, node in self.nodes.items():
+                node.link(self.sites[id])
+
+    def _find_entry(self) -> None:
+        written = self.source.fields.entry
+        openers = [id for id, node in self.nodes.items() if node.opens_graph]
+        self.graph.entry = written or (openers[0] if openers else "")
+        if len(openers) > 1:
+            self.report("error", openers[1], "type", f"a graph has one start or entry node, and '{openers[0]}' is one")
+        if written and written not in self.nodes and written not in self.source.broken:
+            self.report("error", "", "entry", f"there is no node {shorten(written)!r}{suggest(written, self.nodes)}")
+        elif not written and not openers and self.source.intact:
+            self.report("error", "", "entry", "there is no first node: give `entry`, or add a start or entry node")
+        self.whole &= bool(written or openers) and self.graph.entry in self.nodes
+
+    def _check_edges(self) -> None:
+        for id, node in self.nodes.items():
+            for label, target in node.edges:
+                if target not in self.nodes and target not in self.source.broken:
+                    self.whole = False
+                    field = f"connections.{label}" if label in node.connection_names else label
+                    self.report(
+                        "error", id, field, f"there is no node {shorten(target)!r}{self.hint(target, self.nodes)}"
+                    )
+
+    def hint(self, name: str, known: Mapping[str, object] | set[str]) -> str:
+        """A suggestion, for as long as suggestions stay cheap."""
+        self.compilation.hints_left -= len(known)
+        return suggest(name, known) if self.compilation.hints_left > 0 else ""
+
+    @cached_property
+    def declared(self) -> set[str]:
+        self.compilation.work.spend(len(self.registry) + len(self.types))
+        return {*self.registry, *self.types, *self.inputs}.union(*(site.bound for site in self.sites.values()))
+
+    @cached_property
+    def topology(self) -> Topology:
+        targets = {id: dict.fromkeys(edge.target for edge in node.edges) for id, node in self.nodes.items()}
+        return Topology(targets, self.compilation.work)
+
+    @cached_property
+    def _read_names(self) -> set[str]:
+        texts = self.context.registry.texts.values() if self.context.registry else ()
+        reads = (read.names for site in self.sites.values() for read in site.reads)
+        return set[str]().union(*reads, *(text.names for text in texts))
+
+    # Surroundings.
+
+    def report(self, severity: Severity, node_id: str, field: str, message: str) -> None:
+        self.compilation.issues.add(severity, node_id, f"{self.source.path}{field}", message)
+
+    def body(self, name: str) -> Template:
+        assert self.context.registry
+        return self.context.registry.texts[name]
+
+    def stage(self, name: str, site: Site) -> RegisteredStage | None:
+        registered = self.compilation.registered
+        self.compilation.stages.add(name)
+        if self.policy.stages is not None and name not in self.policy.stages:
+            site.error("stage", f"the policy does not allow the stage {shorten(name)!r}")
+        if name in BUILTIN:
+            return None
+        if registered is None:
+            site.warn("stage", f"{shorten(name)!r} is not built in, so it must be registered{self.hint(name, BUILTIN)}")
+        elif name not in registered:
+            hint = self.hint(name, {*BUILTIN, *registered}) or "; register it with TaskService.RegisterStage"
+            site.error("stage", f"unknown stage {shorten(name)!r}{hint}")
+        return (registered or {}).get(name)
+
+    def call(self, id: str, inputs: Iterable[str], site: Site) -> Graph | None:
+        children = self.context.callable.children if self.context.callable else {}
+        if id == self.compilation.root_entry:
+            site.error(
+                "subpipeline_id", f"{shorten(id)!r} is the id of the root graph's first node; rename one of them"
+            )
+        if id not in children:
+            site.error("subpipeline_id", f"{shorten(id)!r} is not in `subpipelines`{self.hint(id, children)}")
+        if (source := children.get(id)) is None:
+            return None
+        callee = self.compilation.builder(source, self.context)
+        callee.inputs.update(inputs)
+        self.callees[callee] = None
+        return callee.graph
+
+    def region(self, owner: str, first: str) -> frozenset[str]:
+        return self.topology.region(owner, first, self.nodes[owner].next)
+
+    def sources(self, id: str) -> Iterable[str]:
+        return self.topology.sources[id]
+
+    def is_read(self, name: str) -> bool:
+        return name in self._read_names

@@ -1,0 +1,52 @@
+"""What validation found."""
+
+from msgspec import Struct
+
+from waypost.engine.graph import Workflow
+from waypost.languages.faults import shorten
+from waypost.nodes.site import Severity
+
+MAX_ISSUES = 1000
+
+
+class Issue(Struct, frozen=True):
+    severity: Severity
+    node_id: str
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        where = ", ".join(filter(None, [self.node_id and f"node '{self.node_id}'", self.field]))
+        return f"{where}: {self.message}" if where else self.message
+
+
+class Report(Struct):
+    issues: list[Issue]
+    """Errors first."""
+    workflow: Workflow | None = None
+
+    @property
+    def valid(self) -> bool:
+        return self.workflow is not None
+
+
+class TooManyErrors(Exception):
+    pass
+
+
+class Issues:
+    """A graph that is compiled for several callers reports each issue once."""
+
+    def __init__(self) -> None:
+        self.errors: dict[Issue, None] = {}
+        self.warnings: dict[Issue, None] = {}
+
+    def add(self, severity: Severity, node_id: str, field: str, message: str) -> None:
+        found = self.errors if severity == "error" else self.warnings
+        if len(found) < MAX_ISSUES:
+            found[Issue(severity, shorten(node_id, 200), shorten(field, 200), shorten(message, 500))] = None
+        elif severity == "error":
+            raise TooManyErrors
+
+    def report(self, workflow: Workflow | None = None) -> Report:
+        return Report([*self.errors, *self.warnings][:MAX_ISSUES], None if self.errors else workflow)

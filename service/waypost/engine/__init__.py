@@ -1,0 +1,1 @@
+"""Moves an execution's state. It is pure: what it needs from outside is handed in, or asked for as a value."""

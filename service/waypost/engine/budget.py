@@ -1,0 +1,55 @@
+"""The meters of an execution. A spent budget is no error: nothing catches it, and it ends the whole run."""
+
+import math
+
+import msgspec
+
+from waypost.engine.frames import Frame
+from waypost.engine.state import State
+from waypost.languages.values import MAX_INT, MIB, Json, encode
+
+MAX_STATE_BYTES = 128 * MIB
+_FRAME_BYTES = 1024
+_VARIABLE_BYTES = 32
+
+
+class Exceeded(Exception):
+    def __init__(self, meter: str, limit: float, spent: float) -> None:
+        self.result = {"status": "budget_exceeded", "meter": meter, "limit": whole(limit), "spent": whole(spent)}
+
+
+def whole(amount: float) -> float:
+    return int(amount) if amount % 1 == 0 and abs(amount) <= MAX_INT else amount
+
+
+def charge(state: State, meter: str, amount: float) -> None:
+    meters = state.head.meters
+    spent = meters[meter] = whole(min(meters.get(meter, 0) + amount, 1e300))
+    limit = state.policy.limits.counters.get(meter, math.inf)
+    if spent > limit:
+        raise Exceeded(meter, limit, spent)
+
+
+def gauge(state: State, name: str, level: int, limit: float | None) -> None:
+    meters, peak = state.head.meters, f"peak_{name}"
+    if limit is not None and level > limit:
+        raise Exceeded(name, limit, level)
+    if level > meters.get(peak, 0):
+        meters[peak] = level
+
+
+def frame_bytes(frame: Frame) -> int:
+    """As StageFlow's policies count it: with a space after each comma and colon."""
+    return len(msgspec.json.format(encode(frame.vars.values), indent=0))
+
+
+def weight(frame: Frame) -> int:
+    """A frame's share of the whole state's limit: what it wrote, and the memory that it takes to exist."""
+    own = frame.vars
+    written = max(own.size - own.base_size, 0) + (frame.results.size if frame.results else 0)
+    return written + (frame.wait.size if frame.wait else 0) + _FRAME_BYTES + _VARIABLE_BYTES * len(own.values)
+
+
+def report(state: State) -> dict[str, Json]:
+    head = state.head
+    return {"steps": head.steps, "seconds": whole(round(head.worked, 3)), **head.meters}

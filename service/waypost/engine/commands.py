@@ -1,0 +1,160 @@
+"""What callers do to an execution. A command that raises Refusal or Need has changed nothing, except `repair`."""
+
+from waypost.engine import debugger, failures
+from waypost.engine.frames import RESUME, ROOT, STEPS, Frame, Wait
+from waypost.engine.graph import Shown, Workflow
+from waypost.engine.notebook import Notebook
+from waypost.engine.run import Run
+from waypost.engine.state import State, Status
+from waypost.engine.variables import Variables
+from waypost.engine.world import Notes
+from waypost.errors import Reason, Refusal
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.schemas import Violation
+from waypost.languages.values import Json
+
+WORKSPACE_PATH = "workspace_path"
+
+
+def start(run: Run, variables: dict[str, Json], *, project_root: str = "", debug: bool = False) -> None:
+    state, graph = run.state, run.state.workflow.root
+    if forbidden := state.workflow.forbidden_by(state.policy):
+        raise Refusal(Reason.POLICY_FORBIDS, f"the workflow uses {forbidden}, which the operator's ceiling forbids")
+    for name, value in variables.items():
+        if graph.declared is not None and name not in graph.declared:
+            hint = suggest(name, graph.declared)
+            raise Refusal(Reason.INVALID_INPUT, f"the workflow declares no variable {shorten(name)!r}{hint}")
+        if (check := graph.checks.get(name)) and (problem := check(value)):
+            raise Refusal(Reason.INVALID_INPUT, f"the input breaks a declaration: {problem}")
+    accepts = graph.checks.get(WORKSPACE_PATH)
+    if project_root and accepts and WORKSPACE_PATH not in graph.defaults and accepts(project_root) is None:
+        variables = {WORKSPACE_PATH: project_root} | variables
+    state.head.project_root = project_root
+    root = Frame(ROOT, 0, 0, state.root_place(), graph.nodes[graph.entry], Variables(graph.defaults))
+    root.vars.update(variables)
+    state.add(root, first=True)
+    if debug:
+        debugger.attach(state).allowance = 0
+    run.emit_for_session("session_started", root)
+
+
+def open_step(run: Run, step_id: str) -> tuple[Frame, Wait] | None:
+    """The frame that waits at this step, if it can be answered now."""
+    frame = run.state.waits.get(step_id)
+    wait = frame.wait if frame else None
+    if not frame or not wait or wait.kind not in STEPS or frame.suspended:
+        return None
+    return None if wait.due and wait.due <= run.world.clock() else (frame, wait)
+
+
+def answer(run: Run, frame: Frame, wait: Wait, value: Json) -> list[Violation]:
+    if violations := frame.node.violations(run, frame, value):
+        return violations
+    run.emit("step_answered", frame, {"step_id": wait.id, "answer": value})
+    deliver(run, frame, value)
+    return []
+
+
+def deliver(run: Run, frame: Frame, value: Json) -> None:
+    frame.inbox = value
+    run.state.shift(frame, RESUME, first=True)
+
+
+def show(frame: Frame, wait: Wait) -> Shown:
+    """The text of an open step. A waiting frame does not change, so it is the text that the step opened with."""
+    return frame.node.show(frame, wait.notes.get)
+
+
+def teleports(state: State, frame: Frame) -> dict[str, str]:
+    """Where a frame may teleport: within its own session, or within the root."""
+    own, root = frame.place.graph, state.workflow.root
+    return root.teleports if own is root or not own.teleports else own.teleports | root.teleports
+
+
+def teleport_base(state: State, frame: Frame, target: str) -> Frame:
+    """The session that a teleport from `frame` rewinds."""
+    known = teleports(state, frame)
+    if target not in known:
+        hint = suggest(target, known) or "; a step lists those that it may take"
+        raise Refusal(Reason.UNKNOWN_TELEPORT, f"there is no teleport node {shorten(target)!r}{hint}")
+    return state.frames[ROOT if target in state.workflow.root.teleports else frame.place.session]
+
+
+def teleport(run: Run, frame: Frame, target: str, *, owner: bool) -> None:
+    state = run.state
+    base = teleport_base(state, frame, target)
+    if not owner and any(other.node.owner_only for other in (base, *state.below(base))):
+        raise Refusal(Reason.ROLE_FORBIDS, "only an owner key may teleport past a lock")
+    run.emit("teleported", frame, {"to": target, "step_id": frame.wait.id if frame.wait else None})
+    if state.head.failure:
+        failures.thaw(run)
+    while frame is not base:
+        child, frame = frame, state.frames[frame.parent]
+        frame.node.child_abandoned(run, frame, child)
+    run.divert(base, target)
+
+
+def resume(run: Run, teleport_to: str, *, owner: bool) -> None:
+    state = run.state
+    failed = debugger.focus(state)
+    assert failed
+    if teleport_to:
+        teleport(run, failed, teleport_to, owner=owner)
+    else:
+        failures.thaw(run)
+    run.emit_for_session("session_resumed", state.frames[ROOT])
+
+
+def repair(run: Run, workflow: Workflow) -> None:
+    """Move a frozen execution to another version of its workflow. After a Refusal the state must be thrown away."""
+    state, old = run.state, run.state.workflow
+    notebook = run.world.ask(Notes()) if state.waits else None
+    state.changed.update(state.frames)
+    state.workflow, state.policy = workflow, workflow.policy.within(state.ceiling)
+    for id in sorted(state.frames):
+        frame = state.frames[id]
+        try:
+            _rehouse(state, frame, notebook)
+        except (LookupError, Fault) as error:
+            raise Refusal(
+                Reason.VERSION_DOES_NOT_FIT,
+                f"version {workflow.version} does not fit at the {frame.node.type} node {shorten(frame.node.id)!r}, "
+                f"where the execution stands: {error.args[-1]}",
+            ) from None
+    run.read_policy()
+    run.emit_for_session("session_repaired", state.frames[ROOT], {"from": old.version, "to": workflow.version})
+
+
+def _rehouse(state: State, frame: Frame, notebook: Notebook | None) -> None:
+    owner = state.frames.get(frame.parent)
+    place = owner.node.house(state, owner, frame.id, frame.index) if owner else state.root_place()
+    node = place.graph.nodes.get(frame.node.id)
+    if node is None or node.type != frame.node.type:
+        raise LookupError("it is gone" if node is None else f"it has the type {node.type}")
+    if place.origin.branch != frame.place.origin.branch:
+        raise LookupError("its branch has moved")
+    frame.place, frame.node = place, node
+    frame.vars.rebase(owner.vars.values if owner and place.session != frame.id else place.graph.defaults)
+    if notebook and (wait := frame.wait) and wait.kind in STEPS:
+        wait.revision += 1
+        node.show(frame, lambda key: wait.notes.setdefault(key, notebook.text(key)))
+
+
+def cancel(run: Run, reason: str) -> None:
+    run.emit_for_session("session_cancelled", run.state.frames[ROOT], {"reason": reason})
+    run.finish(Status.CANCELLED, None)
+
+
+def report_task(
+    run: Run,
+    frame: Frame,
+    outputs: dict[str, Json],
+    charges: dict[str, float],
+    error: tuple[str, str] | None = None,
+    *,
+    timed_out: bool = False,
+) -> None:
+    """Take a task's outputs, or its error's name and message. A frozen frame keeps them until it is thawed."""
+    assert frame.wait
+    report = {"outputs": outputs, "charges": charges, "error": error, "timed_out": timed_out}
+    deliver(run, frame, report | {"reserved": frame.wait.reserved})

@@ -1,0 +1,87 @@
+"""Where an error goes: to the node's retry, its error edge, then each enclosing node. Nothing unwinds before a taker
+is found, so an error that has none freezes the tree as it stands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from waypost.engine.frames import RUN, Failure, Frame, Wait, Waits
+from waypost.languages.faults import Fault
+
+if TYPE_CHECKING:
+    from waypost.engine.run import Run
+
+
+def fail(run: Run, frame: Frame, fault: Fault) -> None:
+    state = run.state
+    where = fault.where or (frame.node.id, frame.place.origin.path)
+    while True:
+        fault.where = where
+        state.changed[frame.id] = frame
+        if _retry(run, frame, fault) or _take_error_edge(run, frame, fault):
+            return
+        if frame.place.session == frame.id:
+            payload = {"type": fault.name, "error": fault.message, "node": frame.node.id}
+            run.emit_for_session("session_failed", frame, payload)
+        if not frame.parent:
+            state.head.failure = Failure.of(fault)
+            freeze(run, frame)
+            return
+        owner = state.frames[frame.parent]
+        state.changed[owner.id] = owner
+        passed = owner.node.child_failed(run, owner, frame, fault)
+        if passed is None:
+            return
+        frame, fault = owner, passed
+
+
+def freeze(run: Run, top: Frame) -> None:
+    """Suspend a subtree. The frame that failed keeps its phase, so thawing it runs just that phase again."""
+    state, now = run.state, run.world.clock()
+    for frame in (top, *state.below(top)):
+        if not frame.suspended:
+            state.suspend(frame, now)
+
+
+def thaw(run: Run) -> None:
+    state, now = run.state, run.world.clock()
+    for frame in state.frames.values():
+        wait, progress = frame.wait, frame.progress
+        if wait and wait.due and wait.id:
+            wait.due += now - frame.suspended  # Nobody could answer meanwhile.
+        if progress:
+            progress.live, progress.failed, progress.failure = progress.live + progress.failed, 0, None
+        frame.attempts = None
+        state.suspend(frame, 0)
+    state.sort_queues()
+    state.head.failure = None
+
+
+def _retry(run: Run, frame: Frame, fault: Fault) -> bool:
+    rules = frame.node.retry
+    number = next((number for number, rule in enumerate(rules) if fault.matches(rule.error_equals)), None)
+    if number is None:
+        return False
+    rule, attempts = rules[number], frame.attempts or {}
+    failures, most = attempts.get(number, 0) + 1, run.limits.max_retries
+    if failures >= rule.max_attempts or (most is not None and failures >= most):
+        return False
+    frame.attempts = attempts | {number: failures}
+    payload = {"attempt": failures, "of": rule.max_attempts, "error": fault.message, "type": fault.name}
+    run.emit("node_retry", frame, payload)
+    run.clear(frame)
+    if pause := rule.pause(failures, run.limits):
+        run.wait(frame, Wait(Waits.RETRY, due=run.world.clock() + pause))
+    else:
+        run.state.shift(frame, RUN)
+    return True
+
+
+def _take_error_edge(run: Run, frame: Frame, fault: Fault) -> bool:
+    node = frame.node
+    if node.on_error is None:
+        return False
+    run.emit("error_routed", frame, {"type": fault.name, "error": fault.message, "next": node.on_error})
+    node.take_error_edge(run, frame, fault)
+    run.divert(frame, node.on_error)
+    return True

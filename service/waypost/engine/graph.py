@@ -1,0 +1,170 @@
+"""A compiled workflow as the engine sees it, and what the engine asks of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from waypost.engine.frames import Frame, Place
+from waypost.engine.policy import Policy, RetryRule
+from waypost.languages.faults import Fault
+from waypost.languages.schemas import Violation
+from waypost.languages.templates import Fragments
+from waypost.languages.values import Json
+
+if TYPE_CHECKING:
+    from waypost.engine.run import Run
+    from waypost.engine.state import State
+
+
+class _Parked(Enum):
+    PARKED = 0
+
+
+PARKED: Final = _Parked.PARKED
+
+
+class Ending(msgspec.Struct):
+    """What a session ends with."""
+
+    result: Json = None
+    artifacts: dict[str, Json] | None = None
+
+
+Next: TypeAlias = str | Ending | Literal[_Parked.PARKED] | None
+"""Where a frame goes: to a node, to the end of its session, nowhere yet, or to the end of its path."""
+
+
+NoteReader: TypeAlias = Callable[[str], str | None]
+
+
+class Edge(NamedTuple):
+    label: str
+    target: str
+
+
+class Shown(msgspec.Struct):
+    """The text of an open step."""
+
+    directive: str = ""
+    completion_condition: str = ""
+    input_schema: str = ""
+    destination: str = ""
+    paths: Sequence[str] = ()
+
+
+class Node:
+    """A node type overrides `run`, and those of the other methods that it gives the engine cause to call."""
+
+    yields: ClassVar[bool] = False
+    """Other branches take their turn after it."""
+    owner_only: ClassVar[bool] = False
+    """Only an owner may decide its step, or teleport past it."""
+
+    id: str
+    type: str
+    edges: list[Edge]
+    next: str | None = None
+    on_error: str | None = None
+    retry: Sequence[RetryRule] = ()
+    callee: Graph | None = None
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        """Make one attempt. It changes no variable if it raises Fault, and nothing at all if it raises Need."""
+        raise NotImplementedError
+
+    def resume(self, run: Run, frame: Frame) -> Next:
+        """Carry the attempt on, with `frame.inbox`."""
+        raise NotImplementedError
+
+    def take_error_edge(self, run: Run, frame: Frame, fault: Fault) -> None:
+        """Leave the error where the next node can read it."""
+        raise NotImplementedError
+
+    # A node that opens a step.
+
+    def show(self, frame: Frame, note: NoteReader) -> Shown:
+        raise NotImplementedError
+
+    def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:
+        raise NotImplementedError
+
+    def expire(self, run: Run, frame: Frame) -> Next:
+        """The time of its wait has come."""
+        raise NotImplementedError
+
+    # A node that has child frames.
+
+    def house(self, state: State, owner: Frame, child_id: int, index: int) -> Place:
+        raise NotImplementedError
+
+    def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
+        """Where the owner goes now that `last`, the child or a frame below it, has ended the child."""
+        raise NotImplementedError
+
+    def child_failed(self, run: Run, owner: Frame, child: Frame, fault: Fault) -> Fault | None:
+        """The error to raise in the owner, or None if the node has dealt with it."""
+        return fault
+
+    def child_abandoned(self, run: Run, owner: Frame, child: Frame) -> None:
+        """A teleport is about to discard the child."""
+
+
+class Graph:
+    def __init__(self, name: str, key: tuple[str, str]) -> None:
+        self.name = name
+        self.key = key
+        """Finds the same graph in another version: where it is written, and where its registry is."""
+        self.workflow = ""
+        self.version_id = 0
+        self.entry = ""
+        self.nodes: dict[str, Node] = {}
+        self.defaults: dict[str, Json] = {}
+        self.inherited_defaults: dict[str, Json] = {}
+        """They serve templates, and are not in the frame."""
+        self.fragments = Fragments()
+        self.checks: dict[str, Callable[[Json], str | None]] = {}
+        """For each declared name, what is wrong with a value."""
+        self.declared: frozenset[str] | None = None
+        """Every name that the graph declares or binds; None if it has no registry, and takes any name."""
+        self.reminder = ""
+        self.teleports: dict[str, str] = {}
+        """Node id to hint."""
+
+
+class Workflow(msgspec.Struct):
+    """One version, compiled."""
+
+    root: Graph
+    graphs: list[Graph]
+    policy: Policy
+    document_id: str
+    description: str
+    stages: frozenset[str]
+    node_types: frozenset[str]
+    has_cycle: bool
+    name: str = ""
+    version: int = 0
+    version_id: int = 0
+    size: int = 0
+    digest: bytes = b""
+    """Equal for definitions that differ only in their white space."""
+
+    def stored_as(self, name: str, version: int, version_id: int) -> Workflow:
+        self.name, self.version, self.version_id = name, version, version_id
+        for graph in self.graphs:
+            graph.workflow, graph.version_id = name, version_id
+        return self
+
+    def forbidden_by(self, policy: Policy) -> str | None:
+        """What it uses that the policy does not allow."""
+        for noun, used, allowed in (
+            ("stage", self.stages, policy.stages),
+            ("node type", self.node_types, policy.node_types),
+        ):
+            if allowed is not None and not used <= allowed:
+                return f"the {noun} '{min(used - allowed)}'"
+        return "a cycle of pipeline nodes" if self.has_cycle and not policy.allow_cycles else None

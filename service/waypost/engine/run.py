@@ -1,0 +1,285 @@
+"""The loop that moves frames from node to node. It never recurses, so depth costs heap and nothing else."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from waypost.engine import budget, debugger, failures
+from waypost.engine.budget import Exceeded
+from waypost.engine.frames import BLOCKED, ENTER, LEAVE, RESUME, ROOT, RUN, WAITING, Frame, Origin, Wait, Waits
+from waypost.engine.graph import PARKED, Ending, Next, Shown
+from waypost.engine.state import State, Status
+from waypost.engine.variables import Variables
+from waypost.engine.world import World
+from waypost.languages.faults import Fault, shorten
+from waypost.languages.values import MAX_VALUE_BYTES, Json
+
+Event: TypeAlias = tuple[str, Origin, str, dict[str, Json]]
+"""Type, origin, node id and payload."""
+
+MAX_WARNINGS = 20
+_TURN = 64  # A frame that never waits gives way after this many nodes.
+_NOTHING: dict[str, Json] = {}
+
+
+class Task(NamedTuple):
+    """Work for a backend worker."""
+
+    stage: str
+    node: str
+    arguments: msgspec.Raw
+    timeout_seconds: float
+    lease_seconds: float
+    max_deliveries: int
+
+
+class Run:
+    """The changes to one execution that make up one commit."""
+
+    def __init__(self, state: State, world: World) -> None:
+        self.state = state
+        self.world = world
+        self.events: list[Event] = []
+        self.tasks: dict[str, Task] = {}
+        self.notifications: list[tuple[str, str, str]] = []
+        """Branch, node id and message."""
+        self.shown: dict[str, Shown] = {}
+        """The text of the first steps that it opened, which the reply need not render again."""
+        self._epoch = (state.head.working_since or world.clock()) - state.head.worked
+        """When the execution would have begun, had it never waited for an agent or a person."""
+        self.read_policy()
+
+    def read_policy(self) -> None:
+        self.limits = self.state.policy.limits
+        self._max_steps = self.limits.counters.get("steps", math.inf)
+        self._deadline = self._epoch + self.limits.counters.get("seconds", math.inf)
+
+    def advance(self, until: float) -> bool:
+        """Run at least one node, and stop at the time `until`. True if there is more to run. May raise Need."""
+        state, clock = self.state, self.world.clock
+        ready, frame = state.ready, None
+        if state.head.outcome or state.head.failure:
+            return False
+        try:
+            now = clock()
+            if now > self._deadline and (ready or state.working):
+                raise self._late(now)
+            while True:
+                if state.timers and state.timers[0][0] <= now:
+                    frame = state.frames[state.timers[0][1]]
+                    self._expire(frame)
+                elif state.queued and self.slot_is_free():
+                    state.shift(next(iter(state.queued.values())), RUN, first=True)
+                if not ready:
+                    if state.timers and state.timers[0][0] <= now:
+                        continue
+                    return False
+                frame = next(iter(ready.values()))
+                now = self._take_turn(frame, until)
+                if now >= until:
+                    return bool(ready or (state.queued and self.slot_is_free()))
+        except Exceeded as exceeded:
+            self.exceed(exceeded, frame)
+            return False
+
+    def close(self) -> float | None:
+        """Settle the meters before the commit. Gives the time at which the execution can next move by itself."""
+        state, head = self.state, self.state.head
+        for frame in state.changed.values():
+            weight = budget.weight(frame)
+            state.size += weight - frame.weight
+            frame.weight = weight
+        if state.size > budget.MAX_STATE_BYTES:
+            self.exceed(Exceeded("state_bytes", budget.MAX_STATE_BYTES, state.size), None)
+        if state.queued and self.slot_is_free():
+            state.shift(next(iter(state.queued.values())), RUN, first=True)
+        if not self.events:
+            self.events.append(("checkpoint", Origin(), "", _NOTHING))  # A commit is named by its last event.
+        now = self.world.clock()
+        working = bool(state.ready or state.working)
+        head.worked, head.working_since = max(now - self._epoch, 0), now if working else 0
+        due = min(
+            now if state.ready else math.inf,
+            state.timers[0][0] if state.timers else math.inf,
+            self._deadline if working else math.inf,
+        )
+        return due if due < now + 1e10 else None
+
+    # What nodes do.
+
+    def emit(self, type: str, frame: Frame, payload: dict[str, Json] = _NOTHING) -> None:
+        self.events.append((type, frame.place.origin, frame.node.id, payload))
+
+    def emit_for_session(self, type: str, frame: Frame, payload: dict[str, Json] = _NOTHING) -> None:
+        self.events.append((type, frame.place.origin, "", payload))
+
+    def warn(self, frame: Frame, message: str) -> None:
+        warnings, warning = self.state.head.warnings, shorten(f"{frame.node.id}: {message}", 240)
+        if warning not in warnings:
+            warnings[:] = [*warnings[1 - MAX_WARNINGS :], warning]
+            self.emit("warning", frame, {"message": shorten(message, 1000)})
+
+    def next_wait_id(self) -> str:
+        """Begins with the sequence of the next event, which is where a search for its answer starts."""
+        return f"{self.state.sequence + len(self.events) + 1}-{self.world.nonce:x}"
+
+    def wait(self, frame: Frame, wait: Wait) -> Next:
+        self.state.shift(frame, WAITING, wait)
+        return PARKED
+
+    def slot_is_free(self) -> bool:
+        limit = self.limits.gauges.concurrency
+        return limit is None or len(self.state.slots) + 1 <= max(limit, 1)
+
+    def spawn(self, owner: Frame, index: int, entry: str | None, writes: dict[str, Json], first: bool = True) -> Frame:
+        """A child of the owner's node, at `entry`; with none, a session with a fresh frame at its graph's entry."""
+        state, head = self.state, self.state.head
+        head.frames += 1
+        place = owner.node.house(state, owner, head.frames, index)
+        if entry is None:
+            budget.gauge(state, "depth", place.origin.depth, self.limits.gauges.depth)
+            entry, variables = place.graph.entry, Variables(place.graph.defaults)
+        else:
+            variables = Variables(owner.vars.values, owner.vars.size)
+        if writes:
+            # What an iteration adds to its owner's frame came from that frame, or passed its own limit.
+            variables.update(writes, limit=MAX_VALUE_BYTES + variables.size)
+        child = Frame(head.frames, owner.id, index, place, place.graph.nodes[entry], variables)
+        if entry in place.stops or (place.region is not None and entry not in place.region):
+            child.phase, child.inbox = LEAVE, entry
+        state.add(child, first=first)
+        return child
+
+    def block(self, owner: Frame) -> Next:
+        self.state.shift(owner, BLOCKED)
+        return PARKED
+
+    def divert(self, frame: Frame, target: str | None) -> None:
+        """End the visit of a frame in any phase, discard its children, and run it next, at `target`."""
+        self.clear(frame)
+        self.state.shift(frame, RUN, first=True)
+        self._move(frame, target)
+
+    def clear(self, frame: Frame) -> None:
+        """Discard what an attempt has built."""
+        if frame.id in self.state.children:
+            self.state.remove_children(frame)
+        frame.inbox = frame.progress = frame.results = None
+
+    def finish(self, outcome: Status, ending: Ending | None) -> None:
+        head = self.state.head
+        head.outcome, head.ending, head.failure = outcome, ending, None
+        self.state.remove(self.state.frames[ROOT])
+
+    def exceed(self, exceeded: Exceeded, frame: Frame | None) -> None:
+        frames = self.state.frames
+        frame = frames.get(frame.id if frame else ROOT, frames[ROOT])
+        while True:
+            session = frames[frame.place.session]
+            self.emit_for_session("budget_exceeded", session, exceeded.result)
+            if not session.parent:
+                break
+            frame = frames[session.parent]
+        self.emit_for_session("session_completed", session)
+        self.finish(Status.BUDGET_EXCEEDED, Ending(exceeded.result))
+
+    # The loop.
+
+    def _take_turn(self, frame: Frame, until: float) -> float:
+        """Run the first ready frame until it waits, ends or gives way. Gives the time."""
+        state, clock = self.state, self.world.clock
+        head, ready, watched = (
+            state.head,
+            state.ready,
+            state.head.debugger or self.limits.gauges.frame_bytes is not None,
+        )
+        state.changed[frame.id] = frame
+        while True:
+            node, phase = frame.node, frame.phase
+            try:
+                if phase is ENTER:
+                    head.steps += 1
+                    if head.steps > self._max_steps:
+                        raise Exceeded("steps", self._max_steps, head.steps)
+                    frame.phase = RUN
+                    if watched and debugger.holds(self, frame):
+                        return clock()
+                    target = node.run(self, frame)
+                elif phase is LEAVE:
+                    self._end(frame, frame, None)
+                    return clock()
+                else:
+                    target = node.resume(self, frame) if phase is RESUME else node.run(self, frame)
+            except Fault as fault:
+                failures.fail(self, frame, fault)
+                return clock()
+            if target is PARKED:
+                return clock()
+            if watched:
+                self._observe(frame)
+            if isinstance(target, Ending):
+                self._end(state.frames[frame.place.session], frame, target)
+                return clock()
+            self._move(frame, target)
+            now = clock()
+            if now > self._deadline:
+                raise self._late(now)
+            if (node.yields or not head.steps % _TURN) and len(ready) > 1 and frame.phase is ENTER:
+                state.shift(frame, ENTER)
+                return now
+            if now >= until or (not head.steps % _TURN and state.timers):
+                return now
+
+    def _move(self, frame: Frame, target: str | None) -> None:
+        place = frame.place
+        frame.attempts = None
+        if target is None or target in place.stops or (place.region is not None and target not in place.region):
+            frame.phase, frame.inbox = LEAVE, target
+        else:
+            frame.phase, frame.inbox, frame.node = ENTER, None, place.graph.nodes[target]
+
+    def _observe(self, frame: Frame) -> None:
+        """A node has completed."""
+        if (limit := self.limits.gauges.frame_bytes) is not None:
+            budget.gauge(self.state, "frame_bytes", budget.frame_bytes(frame), limit)
+        if self.state.head.debugger:
+            debugger.notify(self, frame, "node_exit")
+
+    def _end(self, child: Frame, last: Frame, ending: Ending | None) -> None:
+        if child.place.session == child.id:
+            self.emit_for_session("session_completed", child)
+        if not child.parent:
+            self.finish(Status.COMPLETED, ending)
+            return
+        owner = self.state.frames[child.parent]
+        self.state.changed[owner.id] = owner
+        try:
+            target = owner.node.child_ended(self, owner, child, last, ending)
+        except Fault as fault:
+            # `last` still stands at its end, so a Resume repeats that and no more.
+            failures.fail(self, owner, fault)
+            return
+        if target is not PARKED:
+            assert not isinstance(target, Ending)
+            self._observe(owner)
+            self.divert(owner, target)
+
+    def _expire(self, frame: Frame) -> None:
+        assert frame.wait
+        was_retry_pause = frame.wait.kind is Waits.RETRY
+        self.state.shift(frame, RUN)
+        if was_retry_pause:
+            return
+        try:
+            target = frame.node.expire(self, frame)
+        except Fault as fault:
+            failures.fail(self, frame, fault)
+            return
+        if target is not PARKED:
+            assert not isinstance(target, Ending)
+            self._observe(frame)
+            self._move(frame, target)
+
+    def _late(self, now: float) -> Exceeded:
+        return Exceeded("seconds", self.limits.counters["seconds"], math.ceil((now - self._epoch) * 1000) / 1000)

@@ -1,0 +1,97 @@
+"""A frame's variables: a plain dict to read, and a log of writes, so that storing it costs only what changed."""
+
+from collections.abc import Collection, Mapping
+
+import msgspec
+
+from waypost.languages.faults import Fault, shorten
+from waypost.languages.values import MAX_NESTING, MAX_VALUE_BYTES, MIB, Json, encode, is_too_deep
+
+_PUNCTUATION = 4  # two quotes, a colon and a comma
+
+
+class Page(msgspec.Struct, array_like=True):
+    """A run of changes. The drops apply first."""
+
+    values: dict[str, Json]
+    dropped: list[str] = []
+
+    def apply_to(self, values: dict[str, Json]) -> None:
+        for name in self.dropped:
+            values.pop(name, None)
+        values.update(self.values)
+
+
+class Variables:
+    """`values` is the base (defaults, or the owner's variables), then the stored pages, then the recent changes."""
+
+    __slots__ = ("base_size", "compacted_bytes", "dropped", "paged_bytes", "pages", "recent", "size", "values")
+
+    def __init__(self, base: dict[str, Json], base_size: int = 0) -> None:
+        self.values = base.copy()
+        self.recent: dict[str, Json] = {}
+        self.dropped: tuple[str, ...] = ()
+        self.pages: tuple[Page, ...] = ()
+        self.size = self.base_size = base_size
+        """Bytes of JSON text, beyond those of the defaults, which stay in the definition."""
+        self.paged_bytes = self.compacted_bytes = 0
+
+    def size_after(self, writes: Mapping[str, Json], drops: Collection[str] = ()) -> int:
+        size, values = self.size, self.values
+        for name in drops:
+            if name in values and name not in writes:
+                size -= len(encode(values[name])) + len(name) + _PUNCTUATION
+        for name, value in writes.items():
+            text = encode(value)
+            length = len(text)
+            if length > 2 * MAX_NESTING and is_too_deep(value, text.count(b"[") + text.count(b"{")):
+                raise Fault("LimitError", f"'{shorten(name)}' would be nested more than {MAX_NESTING} levels deep")
+            size += length - len(encode(values[name])) if name in values else length + len(name) + _PUNCTUATION
+            if size > 4 * MAX_VALUE_BYTES:
+                break  # Already refused: do not encode a thousand more copies of one large value.
+        return size
+
+    def update(self, writes: Mapping[str, Json], drops: Collection[str] = (), limit: int = MAX_VALUE_BYTES) -> None:
+        """Drop, then write: all of it, or nothing."""
+        size = self.size_after(writes, drops)
+        if size > limit and size > self.size:
+            raise Fault("LimitError", f"a frame's variables would pass the limit of {MAX_VALUE_BYTES // MIB} MiB")
+        for name in drops:
+            if name in self.values:
+                del self.values[name]
+                self.recent.pop(name, None)
+                if name not in self.dropped:
+                    self.dropped += (name,)
+        self.size = size
+        self.values.update(writes)
+        self.recent.update(writes)
+
+    def changes(self) -> Page:
+        """All that differs from the base, as one page."""
+        latest = Page(self.recent, list(self.dropped))
+        if not self.pages:
+            return latest
+        values: dict[str, Json] = {}
+        dropped: dict[str, None] = {}
+        for page in (*self.pages, latest):
+            page.apply_to(values)
+            dropped.update(dict.fromkeys(page.dropped))
+        return Page(values, list(dropped))
+
+    def rebase(self, base: dict[str, Json]) -> None:
+        self.values = base.copy()
+        for page in (*self.pages, Page(self.recent, list(self.dropped))):
+            page.apply_to(self.values)
+
+
+def glimpse(values: Mapping[str, Json], limit: int) -> tuple[dict[str, Json], list[str]]:
+    """The variables that fit in `limit` bytes, and the names of the rest."""
+    shown, omitted = {}, []
+    for name, value in values.items():
+        size = len(encode(value)) + len(encode(name))
+        if size <= limit:
+            shown[name] = value
+            limit -= size
+        else:
+            omitted.append(name)
+    return shown, omitted

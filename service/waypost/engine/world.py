@@ -1,0 +1,65 @@
+"""What the engine needs from outside. It asks a question; the runtime finds the answer, and calls again."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from waypost.engine.graph import Workflow
+from waypost.engine.notebook import Notebook
+from waypost.languages.faults import Fault
+
+_Answer = TypeVar("_Answer")
+
+
+class Question(Struct, Generic[_Answer], frozen=True):
+    pass
+
+
+class Notes(Question[Notebook], frozen=True):
+    """The user's notes. What is saved to them commits with the step, and only if nobody else saved meanwhile."""
+
+
+class Callee(Question[Workflow], frozen=True):
+    """The user's workflow with this name, or else with this document id."""
+
+    name: str
+
+
+class Served(Question[bool], frozen=True):
+    """Whether a materialize step's files have gone out on either route."""
+
+    step_id: str
+
+
+class Container(Question[str], frozen=True):
+    """Decide the image of the execution's project, and start its container. The answer is the project's root."""
+
+    image: str
+
+
+class Need(Exception):
+    def __init__(self, question: Question[Any]) -> None:
+        self.question = question
+
+
+class World:
+    """The outside, for the time of one commit."""
+
+    __slots__ = ("answers", "clock", "grant_fault", "nonce")
+
+    def __init__(self, clock: Callable[[], float], nonce: int, grant_fault: str = "") -> None:
+        self.clock = clock
+        self.nonce = nonce
+        """Random: it tells this commit from any other at the same place in the journal."""
+        self.grant_fault = grant_fault
+        """Why a grant could not be stored, on the attempt that follows such a failure."""
+        self.answers: dict[Question[Any], Any] = {}
+
+    def ask(self, question: Question[_Answer]) -> _Answer:
+        if question not in self.answers:
+            raise Need(question)
+        answer: _Answer | Fault = self.answers[question]
+        if isinstance(answer, Fault):
+            raise Fault(answer.name, answer.message)
+        return answer

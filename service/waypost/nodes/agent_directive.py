@@ -1,0 +1,111 @@
+"""`agent-directive`: shows an agent a task, and takes an answer that fits a schema."""
+
+from functools import partial
+from typing import ClassVar
+
+from waypost.engine.frames import RESUME, Frame, Waits
+from waypost.engine.graph import Next, NoteReader, Shown
+from waypost.engine.run import Run
+from waypost.languages.faults import Fault
+from waypost.languages.schemas import Violation, compile_answer_schema
+from waypost.languages.values import KIB, MAX_VALUE_BYTES, MIB, Json
+from waypost.nodes.base import Text, scope
+from waypost.nodes.outputs import Outputs
+from waypost.nodes.routing import Case, Cases, Statements, error_details, numbered
+from waypost.nodes.site import Site
+from waypost.nodes.steps import StepFields, StepNode
+
+MAX_SCHEMA_BYTES = 512 * KIB
+MAX_NOTE_CHARACTERS = 500
+
+
+class DirectiveFields(StepFields, kw_only=True):
+    directive: Text
+    completionCondition: str = ""
+    inputSchema: dict[str, Json] | None = None
+    outputs: dict[str, str] = {}
+    expressions: list[str] = []
+    cases: list[Case] = []
+    # Accepted, with no effect.
+    humanGate: Json = None
+    maxRetries: Json = None
+    retryMessage: Json = None
+    currentRetries: Json = None
+
+
+class AgentDirective(StepNode[DirectiveFields]):
+    fields: ClassVar[type[DirectiveFields]] = DirectiveFields
+    kind = Waits.AGENT
+    tolerant = True
+
+    def compile(self, fields: DirectiveFields, site: Site) -> None:
+        super().compile(fields, site)
+        self.directive = site.instruction("directive", fields.directive)
+        self.completion = site.instruction("completionCondition", fields.completionCondition)
+        compile_schema = partial(compile_answer_schema, registry=site.around.registry)
+        schema = site.compile("inputSchema", compile_schema, fields.inputSchema)
+        self.schema = schema or compile_schema(None)
+        if len(self.schema.shown.encode()) > MAX_SCHEMA_BYTES:
+            site.error("inputSchema", "with its globals' entries it passes the limit of 512 KiB")
+        self.typed = [name for name in self.schema.global_names if name in site.around.types]
+        site.writes.update(self.schema.global_names)
+        self.outputs = Outputs(fields.outputs, schema.fields if schema else None, site)
+        visible = self.schema.fields | {self.id}
+        self.statements = Statements(fields.expressions, site, visible)
+        self.cases = Cases(numbered(fields.cases), fields.connections, self.connection, site, visible)
+        if any(case.output == self.main_edge for case in fields.cases):
+            site.warn("cases", "a case names `success`, which is taken anyway when no case holds")
+        self.connection("maxRetriesExceeded")
+
+    def link(self, site: Site) -> None:
+        self.statements.link(site)
+
+    def show(self, frame: Frame, note: NoteReader) -> Shown:
+        within = scope(frame, note)
+        return Shown(self.directive.render(within), self.completion.render(within), self.schema.shown)
+
+    def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:
+        if violations := self.schema.violations(answer):
+            return violations
+        if not self.typed and frame.vars.size < MAX_VALUE_BYTES - 8 * MIB:
+            return []
+        writes = self._stored(frame, answer)
+        try:
+            self.check({name: writes[name] for name in self.typed if name in writes})
+            if frame.vars.size_after(writes) > max(MAX_VALUE_BYTES, frame.vars.size):
+                return [Violation("$", "with this answer the frame's variables would pass the limit of 10 MiB")]
+        except Fault as fault:
+            return [Violation("$", fault.message)]
+        return []
+
+    def resume(self, run: Run, frame: Frame) -> Next:
+        answer, values, target = frame.inbox, frame.vars.values, self.next
+        given = answer if type(answer) is dict else {}
+        writes = self._stored(frame, answer)
+        if self.outputs.pairs:
+            mapped = self.outputs.resolve(given, values)
+            self.check(mapped)
+            writes |= mapped
+        if self.statements.statements or self.cases.cases:
+            view = values | given | writes
+            assigned = self.statements.run(view)
+            writes |= assigned
+            if case := self.cases.first(run, frame, view | assigned):
+                target = case[2]
+        self.keep(frame, writes)
+        if isinstance(note := given.get("execution_note"), str) and len(note) <= MAX_NOTE_CHARACTERS:
+            run.state.head.note = note
+        return target
+
+    def error_writes(self, frame: Frame, fault: Fault) -> dict[str, Json]:
+        if frame.phase is not RESUME or type(frame.inbox) is not dict:
+            return self.local(frame, error_details(fault))
+        return self._stored(frame, frame.inbox) | self.local(frame, error_details(fault) | frame.inbox)
+
+    def _stored(self, frame: Frame, answer: Json) -> dict[str, Json]:
+        writes = self.local(frame, answer)
+        if type(answer) is dict:
+            for name in self.schema.global_names:
+                if name in answer:
+                    writes[name] = answer[name]
+        return writes

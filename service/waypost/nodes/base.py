@@ -1,0 +1,190 @@
+"""What all node types share: their common fields, their edges, and how they write variables."""
+
+from collections.abc import Collection
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+from msgspec import Meta, Struct
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Edge, Node, NoteReader
+from waypost.engine.policy import RetryRule
+from waypost.engine.run import Run
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.templates import Scope
+from waypost.languages.values import KIB, MAX_VALUE_BYTES, Json
+from waypost.nodes.site import Site
+
+Text = Annotated[str, Meta(min_length=1)]
+NodeId = Annotated[str, Meta(max_length=KIB)]
+SAME_EDGE = ("success", "default")
+
+
+class Fields(Struct, kw_only=True, forbid_unknown_fields=True):
+    id: NodeId
+    type: str
+    metadata: dict[str, Json] | None = None
+    expose: dict[str, str] = {}
+    connections: dict[str, str | None] = {}
+    # For display only.
+    progressNodeId: Json = None
+    progressActiveLabel: Json = None
+    progressActiveContent: Json = None
+    connectionLabels: Json = None
+
+
+class Onward(Fields, kw_only=True):
+    next: str | None = None
+
+
+class Retried(Onward, kw_only=True):
+    retry: list[RetryRule] = []
+
+
+_Fields = TypeVar("_Fields", bound=Fields)
+
+
+class WorkflowNode(Node, Generic[_Fields]):
+    fields: ClassVar[type[Fields]]
+    main_edge: ClassVar[str | None] = "default"
+    """The connection that means the same as `next`."""
+    pipeline: ClassVar[bool] = False
+    """One of StageFlow's: it may omit any edge, and a cycle of such nodes needs `allow_cycles`."""
+    tolerant: ClassVar[bool] = False
+    """Unknown keys are accepted."""
+    opens_graph: ClassVar[bool] = False
+    closes_graph: ClassVar[bool] = False
+    reachable_anyhow: ClassVar[bool] = False
+
+    @classmethod
+    def reads(cls, raw: dict[str, Json]) -> bool:
+        return True
+
+    def __init__(self, fields: _Fields, site: Site) -> None:
+        self.id, self.type, self.edges = fields.id, fields.type, []
+        self.expose = list(fields.expose.items())
+        self.checks = site.around.graph.checks
+        self.inner: list[str] = []
+        """The first nodes of its regions and branches."""
+        self.connection_names = fields.connections.keys()
+        self._unclaimed = dict(fields.connections)
+        if isinstance(fields, Retried):
+            self.retry = fields.retry
+            _check_retry(fields.retry, site)
+        self.compile(fields, site)
+        if not self.closes_graph:
+            self.on_error = self.connection("error")
+        if self.main_edge:
+            self._connect_next(fields.next if isinstance(fields, Onward) else None, self.main_edge, site)
+        self._check_expose(site)
+        self._check_unclaimed(site)
+
+    def compile(self, fields: _Fields, site: Site) -> None:
+        """Check and compile the node's own fields."""
+        raise NotImplementedError
+
+    def link(self, site: Site) -> None:
+        """Do what needs the whole graph. Called only if all its edges lead somewhere."""
+
+    # Edges.
+
+    def edge(self, label: str, target: str | None) -> str | None:
+        if target:
+            self.edges.append(Edge(label, target))
+        return target or None
+
+    def connection(self, name: str) -> str | None:
+        return self.edge(name, self._unclaimed.pop(name, None))
+
+    def _connect_next(self, written: str | None, main: str, site: Site) -> None:
+        name = next((name for name in (main, *SAME_EDGE) if name in self._unclaimed), None)
+        self.next = self.connection(name) if name else next((to for label, to in self.edges if label == main), None)
+        if written and self.next and written != self.next:
+            site.error(
+                "next", f"`next` and `connections.{name or main}` are the same edge, and lead to different nodes"
+            )
+        self.next = self.next or self.edge("next", written)
+        if self.next is None:
+            site.ends_path = True
+            if not self.pipeline:
+                site.open_edges.append(main)
+
+    def _check_unclaimed(self, site: Site) -> None:
+        for name in list(self._unclaimed):
+            if self.closes_graph:
+                site.error("connections", f"a node of type {self.type} has no edges")
+                return
+            hint = suggest(name, ["error", "timeout", self.main_edge or "default"])
+            site.warn(f"connections.{name}", f"the edge {shorten(name)!r} is never taken{hint}")
+            self.connection(name)
+
+    def _check_expose(self, site: Site) -> None:
+        types = site.around.types
+        for source, destination in self.expose:
+            if not source.isidentifier():
+                site.error("expose", f"{shorten(source)!r} is not a variable name: use letters, digits and '_'")
+            site.binds("expose", [destination], identifiers=True)
+            one, other = types.get(source), types.get(destination)
+            if one and other and one.text != other.text and not (one.is_any or other.is_any):
+                site.error("expose", f"'{source}' is declared {one.text}, and '{destination}' is {other.text}")
+
+    # Variables.
+
+    def check(self, writes: dict[str, Json]) -> None:
+        checks = self.checks
+        for name, value in writes.items():
+            if name in checks and (problem := checks[name](value)):
+                raise Fault("TypeCheckError", f"{self.id}: {problem}")
+
+    def write(self, frame: Frame, writes: dict[str, Json], drops: Collection[str] = ()) -> None:
+        """Write what is already checked, then `expose`: all of it, or nothing."""
+        if self.expose:
+            writes = self.exposed(frame, writes, drops)
+        frame.vars.update(writes, drops)
+
+    def exposed(self, frame: Frame, writes: dict[str, Json], drops: Collection[str] = ()) -> dict[str, Json]:
+        writes, values = dict(writes), frame.vars.values
+        for source, destination in self.expose:
+            value = writes[source] if source in writes else None if source in drops else values.get(source)
+            self.check({destination: value})
+            writes[destination] = value
+        return writes
+
+    def keep(self, frame: Frame, writes: dict[str, Json]) -> None:
+        """Write as a directive node does: in a branch, what it writes always merges out."""
+        self.write(frame, writes)
+        mark_kept(frame, writes)
+
+    def local(self, frame: Frame, result: Json) -> dict[str, Json]:
+        """The write of the node's own entry. An object is laid over what earlier visits left."""
+        before = frame.vars.values.get(self.id)
+        return {self.id: before | result if type(before) is dict and type(result) is dict else result}
+
+    def take_error_edge(self, run: Run, frame: Frame, fault: Fault) -> None:
+        writes = self.error_writes(frame, fault)
+        # The edge must be taken even when the error is that the frame is full.
+        frame.vars.update(writes, limit=4 * MAX_VALUE_BYTES)
+        mark_kept(frame, writes)
+
+    def error_writes(self, frame: Frame, fault: Fault) -> dict[str, Json]:
+        return self.local(frame, {"error": fault.message})
+
+
+def mark_kept(frame: Frame, names: Collection[str]) -> None:
+    if frame.place.origin.branch and frame.place.session != frame.id:
+        frame.kept = frame.kept.union(names)
+
+
+def scope(frame: Frame, note: NoteReader | None = None) -> Scope:
+    place = frame.place
+    return Scope(frame.vars.values, place.system, place.graph.fragments, place.graph.inherited_defaults, note)
+
+
+def _check_retry(rules: list[RetryRule], site: Site) -> None:
+    limits = site.around.policy.limits
+    for number, rule in enumerate(rules):
+        for field, value, name, limit in (
+            ("max_attempts", rule.max_attempts, "max_retries", limits.max_retries),
+            ("interval_seconds", rule.interval_seconds, "max_delay_seconds", limits.max_delay_seconds),
+        ):
+            if limit is not None and value > limit:
+                site.error(f"retry[{number}].{field}", f"{value} is above the policy's {name} of {limit}")

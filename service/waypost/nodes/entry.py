@@ -1,0 +1,78 @@
+"""`entry`: the first node of a pipeline, which gives defaults to the variables that the frame lacks."""
+
+import heapq
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Next
+from waypost.engine.run import Run
+from waypost.languages.cel import Expression
+from waypost.languages.faults import shorten
+from waypost.languages.values import Json
+from waypost.nodes.base import Onward, WorkflowNode
+from waypost.nodes.outputs import COMPUTED
+from waypost.nodes.site import Site
+
+_Default = tuple[str, Json, Expression | None]
+
+
+class EntryFields(Onward, kw_only=True):
+    variables: dict[str, Json] = {}
+
+
+class Entry(WorkflowNode[EntryFields]):
+    fields = EntryFields
+    pipeline = opens_graph = True
+
+    def compile(self, fields: EntryFields, site: Site) -> None:
+        self.seeded = {"variables": sorted(fields.variables)}
+        defaults: dict[str, _Default] = {}
+        for key, value in fields.variables.items():
+            name, field, expression = key.removesuffix(COMPUTED), f"variables.{key}", None
+            if name in defaults:
+                site.error(field, f"'{name}' is given both as a value and as an expression")
+            if key == name:
+                if name in self.checks and (problem := self.checks[name](value)):
+                    site.error(field, problem)
+            elif isinstance(value, str) and value.strip():
+                expression = site.cel(field, value)
+            else:
+                site.error(field, f"{shorten(key)!r} needs an expression")
+            defaults[name] = (name, value, expression)
+        site.binds("variables", defaults, identifiers=True)
+        self.defaults = _in_dependency_order(list(defaults.values()), site)
+
+    def link(self, site: Site) -> None:
+        if site.around.graph.entry != self.id:
+            site.error("type", f"an entry node must be the first node, and `entry` is '{site.around.graph.entry}'")
+        for source in site.around.sources(self.id):
+            site.around.report("error", source, "next", f"no edge may lead back to the entry node '{self.id}'")
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        values, writes = dict(frame.vars.values), {}
+        for name, literal, expression in self.defaults:
+            if name not in values:
+                values[name] = writes[name] = expression.evaluate({"vars": values}) if expression else literal
+        self.check(writes)
+        self.write(frame, writes)
+        run.emit("entry_seeded", frame, self.seeded)
+        return self.next
+
+
+def _in_dependency_order(defaults: list[_Default], site: Site) -> list[_Default]:
+    """Ties stay in key order."""
+    position = {name: index for index, (name, _, _) in enumerate(defaults)}
+    needs = [len(expression.variables & position.keys()) if expression else 0 for _, _, expression in defaults]
+    users: dict[str, list[int]] = {}
+    for index, (_, _, expression) in enumerate(defaults):
+        for name in expression.variables if expression else ():
+            users.setdefault(name, []).append(index)
+    free, ordered = [index for index, count in enumerate(needs) if not count], []
+    while free:
+        ordered.append(defaults[heapq.heappop(free)])
+        for index in users.get(ordered[-1][0], ()):
+            needs[index] -= 1
+            if not needs[index]:
+                heapq.heappush(free, index)
+    if circular := [name for name, index in position.items() if needs[index]]:
+        site.error("variables", f"these variables depend on each other in a circle: {', '.join(circular[:20])}")
+    return ordered

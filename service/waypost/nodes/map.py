@@ -1,0 +1,153 @@
+"""`map`: runs its body once for each item, in turn or side by side, and collects what the iterations wrote."""
+
+from typing import Literal
+
+from waypost.engine import budget
+from waypost.engine.frames import RESUME, Frame, Place, Progress
+from waypost.engine.graph import PARKED, Ending, Next
+from waypost.engine.run import Run
+from waypost.engine.state import State
+from waypost.engine.variables import Variables
+from waypost.languages.faults import Fault
+from waypost.languages.types import describe
+from waypost.languages.values import MAX_VALUE_BYTES, Json
+from waypost.nodes.base import Text
+from waypost.nodes.blocks import Block, BlockFields
+from waypost.nodes.site import Site
+
+_ITEMS = "items"  # In `results`, beside an entry for the index of each iteration that has ended.
+_RESULTS_LIMIT = 4 * MAX_VALUE_BYTES
+_BATCH = 32  # Iterations are launched a few at a time, so a wide map of quick ones never holds many frames.
+
+
+class MapFields(BlockFields, kw_only=True):
+    items: Text
+    body: Text
+    item_var: str = "item"
+    index_var: str | None = None
+    collect: dict[str, str] | list[str] = {}
+    mode: Literal["sequential", "parallel"] = "sequential"
+
+
+class Map(Block[MapFields]):
+    fields = MapFields
+
+    def compile(self, fields: MapFields, site: Site) -> None:
+        self.items, self.body, self.mode = site.cel("items", fields.items), fields.body, fields.mode
+        self.item_var, self.index_var, self.cancel_on_error = fields.item_var, fields.index_var, fields.cancel_on_error
+        self.collect = fields.collect if isinstance(fields.collect, dict) else {name: name for name in fields.collect}
+        self.inner = [fields.body]
+        self.edge("body", fields.body)
+        site.binds("item_var", [self.item_var], identifiers=True)
+        site.binds("index_var", [] if self.index_var is None else [self.index_var], identifiers=True)
+        site.binds("collect", [*self.collect, *self.collect.values()], identifiers=True)
+        if self.item_var == self.index_var:
+            site.error("index_var", f"`item_var` and `index_var` are both '{self.item_var}'")
+
+    def link(self, site: Site) -> None:
+        region = site.around.region(self.id, self.body)
+        if not region:
+            site.error("body", f"the body is empty: '{self.body}' is the map itself, or comes after it")
+        for id in sorted(region):
+            for label, target in site.around.graph.nodes[id].edges:
+                if target not in region:
+                    problem = f"the edge to '{target}' leaves the body of the map '{self.id}'; end the path instead"
+                    site.around.report("error", id, label, problem)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        items = self.items.evaluate({"vars": frame.vars.values})
+        if not isinstance(items, list):
+            raise Fault("TypeCheckError", f"{self.id}: `items` must give a list, and gave {describe(items)}")
+        budget.charge(run.state, "iterations", len(items))
+        if self.item_var in self.checks or self.index_var in self.checks:
+            for index in range(len(items)):
+                self.check(self._bindings(items, index))
+        results = Variables({})
+        results.update({_ITEMS: items}, limit=_RESULTS_LIMIT)
+        frame.results, frame.progress, frame.phase = results, Progress(len(items)), RESUME
+        run.emit("map_started", frame, {"items": len(items), "mode": self.mode, "body": self.body})
+        return self.resume(run, frame)
+
+    def resume(self, run: Run, frame: Frame) -> Next:
+        progress = frame.progress
+        assert progress
+        if self.mode == "parallel" and progress.launched < progress.total:
+            for _ in range(min(_BATCH, progress.total - progress.launched)):
+                self._launch(run, frame, progress, first=False)
+            run.state.shift(frame, RESUME)
+            return PARKED
+        if not progress.live and progress.launched < progress.total:
+            self._launch(run, frame, progress, first=True)
+        if progress.live:
+            return run.block(frame)
+        if progress.failure:
+            raise progress.failure.fault()
+        return self._collect(run, frame, progress.total)
+
+    def house(self, state: State, owner: Frame, child_id: int, index: int) -> Place:
+        return owner.place.forked(f"{self.id}[{index}]", index, _NO_STOPS)
+
+    def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
+        progress, index = owner.progress, child.index
+        assert progress and owner.results
+        if self.collect:
+            # A value from before the map is no result of this iteration.
+            written = child.vars.changes().values if child.vars.pages else child.vars.recent
+            try:
+                collected = {name: written[name] for name in self.collect}
+            except KeyError as hole:
+                self.set_aside(run, owner, child, self._hole(owner, index, hole.args[0]), progress.total + index)
+                return PARKED
+            owner.results.update({str(index): collected}, limit=_RESULTS_LIMIT)
+        run.emit("map_item_completed", owner, {"index": index})
+        run.state.remove(child)
+        if self.mode == "sequential" and progress.live == 1 and progress.launched < progress.total:
+            progress.live = 0
+            self._launch(run, owner, progress, first=True)
+        else:
+            self.one_less(run, owner)
+        return PARKED
+
+    def child_failed(self, run: Run, owner: Frame, child: Frame, fault: Fault) -> Fault | None:
+        run.emit("map_item_failed", owner, {"index": child.index, "error": fault.message, "type": fault.name})
+        if not self.cancel_on_error:
+            self.set_aside(run, owner, child, fault, child.index)
+            return None
+        if cancelled := self.unfinished(run, owner, child):
+            run.emit("map_cancelled", owner, {"items": cancelled})
+        return fault
+
+    def _bindings(self, items: list[Json], index: int) -> dict[str, Json]:
+        return {self.item_var: items[index], self.index_var: index} if self.index_var else {self.item_var: items[index]}
+
+    def _launch(self, run: Run, owner: Frame, progress: Progress, *, first: bool) -> None:
+        assert owner.results
+        index = progress.launched
+        run.spawn(owner, index, self.body, self._bindings(owner.results.values[_ITEMS], index), first)
+        progress.launched += 1
+        progress.live += 1
+        run.emit("map_item_started", owner, {"index": index})
+
+    def _collect(self, run: Run, frame: Frame, total: int) -> Next:
+        assert frame.results
+        results = frame.results.values
+        rows = [results.get(str(index), {}) for index in range(total)] if self.collect else []
+        try:
+            writes = {outside: [row[inside] for row in rows] for inside, outside in self.collect.items()}
+        except KeyError as hole:  # A repair changed `collect` after some iterations had ended.
+            raise self._hole(
+                frame, next(n for n, row in enumerate(rows) if hole.args[0] not in row), hole.args[0]
+            ) from None
+        self.check(writes)
+        self.write(frame, writes)
+        run.clear(frame)
+        run.emit("map_completed", frame, {"items": total, "collected": sorted(writes)})
+        return self.next
+
+    def _hole(self, owner: Frame, index: int, name: str) -> Fault:
+        fault = Fault("StageOutputError", f"{self.id}: iteration {index} did not write '{name}', which `collect` needs")
+        fault.where = (self.id, owner.place.origin.path)
+        return fault
+
+
+_NO_STOPS: frozenset[str] = frozenset()

@@ -1,0 +1,106 @@
+"""`materialize`: delivers the workflow's own files to the agent's disk, and keeps their bodies out of the step."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from waypost.engine.frames import Frame, Waits
+from waypost.engine.graph import Next, NoteReader, Shown
+from waypost.engine.run import Run
+from waypost.engine.world import Served
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.schemas import Violation, compile_answer_schema
+from waypost.languages.templates import Template, compile_template
+from waypost.languages.values import Json
+from waypost.materialize.files import MAX_FILES, FileSet
+from waypost.materialize.paths import declared_path_problems, resolve_destination
+from waypost.nodes.base import Text, scope
+from waypost.nodes.site import Site
+from waypost.nodes.steps import StepFields, StepNode
+
+_EMPTY_ANSWER = compile_answer_schema(None, {}).shown
+_COMPLETION = "The files are delivered. Answer with null or {}."
+_NEVER_SERVED = (
+    "the files were never fetched: run the step's command, or call GetFiles if this host cannot; "
+    "CurrentStep gives a fresh command"
+)
+
+
+class FileFields(Struct, forbid_unknown_fields=True, rename={"source": "from"}):
+    path: str
+    source: str | None = None
+    content: str | None = None
+
+
+class MaterializeFields(StepFields, kw_only=True):
+    basePath: Text
+    files: Annotated[list[FileFields], Meta(min_length=1, max_length=MAX_FILES)]
+
+
+class Materialize(StepNode[MaterializeFields]):
+    fields = MaterializeFields
+    kind = Waits.MATERIALIZE
+
+    def compile(self, fields: MaterializeFields, site: Site) -> None:
+        super().compile(fields, site)
+        self.base_path = site.template("basePath", fields.basePath)
+        if "\0" in fields.basePath:
+            site.error("basePath", "it holds a NUL")
+        for index, problem in declared_path_problems([file.path for file in fields.files]):
+            site.error(f"files[{index}].path", problem)
+        entries = [
+            (site.template(f"files[{index}].path", file.path), _body(file, f"files[{index}]", site))
+            for index, file in enumerate(fields.files)
+        ]
+        self.files = FileSet(entries)
+        self.bodies_vary = not all(body.constant for _, body in entries)
+
+    def show(self, frame: Frame, note: NoteReader) -> Shown:
+        within = scope(frame, note)
+        base_path = self.base_path.render(within)
+        if within.undefined:
+            raise Fault("MaterializeError", f"basePath uses {within.undefined[0]}, which has no value")
+        destination = resolve_destination(base_path, frame.place.system.get("projectRoot"))
+        return Shown("", _COMPLETION, _EMPTY_ANSWER, destination, self.files.paths(within))
+
+    def present(self, run: Run, frame: Frame, note: NoteReader) -> Shown:
+        shown = self.show(frame, note)
+        if run.world.grant_fault:
+            raise Fault("GrantError", f"the download grant could not be stored: {run.world.grant_fault}")
+        if self.bodies_vary:
+            within = scope(frame)
+            with suppress(Fault):  # A fault in a body belongs to the download, and the definition may change by then.
+                self.files.render(within)
+            if names := ", ".join(dict.fromkeys(within.undefined)):
+                run.warn(frame, f"a file's body prints a placeholder for {names}, which has no value")
+        return shown
+
+    def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:
+        assert frame.wait
+        if answer != {}:
+            return [Violation("$", "a materialize step takes only null or {}")]
+        return [] if run.world.ask(Served(frame.wait.id)) else [Violation("$", _NEVER_SERVED)]
+
+    def resume(self, run: Run, frame: Frame) -> Next:
+        self.write(frame, {})
+        return self.next
+
+
+def _body(file: FileFields, field: str, site: Site) -> Template:
+    registry = site.around.registry
+    if (file.source is None) == (file.content is None):
+        site.error(field, "a file has exactly one of `from` and `content`")
+    elif file.content:
+        site.error(f"{field}.content", 'it must be ""; put the text in a registry default, and name that in `from`')
+    elif file.source is not None:
+        entry = registry.get(file.source)
+        if entry is None:
+            site.error(
+                f"{field}.from", f"{shorten(file.source)!r} is not in the registry{suggest(file.source, registry)}"
+            )
+        elif entry.get("type") != "string" or not isinstance(entry.get("default"), str):
+            site.error(f"{field}.from", f"{shorten(file.source)!r} must have the type string, and a string default")
+        else:
+            return site.around.body(file.source)
+    return compile_template("")

@@ -1,0 +1,173 @@
+"""`read-note`, `write-note` and `upsert-note`. What they save commits with their step, or not at all."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
+
+from msgspec import Struct
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Next
+from waypost.engine.notebook import Draft, Note
+from waypost.engine.run import Run
+from waypost.engine.world import Notes
+from waypost.languages.faults import Fault
+from waypost.languages.paths import MISSING, compile_path
+from waypost.languages.templates import Scope, Template
+from waypost.languages.values import Json, to_text
+from waypost.nodes.base import Onward, Text, WorkflowNode, scope
+from waypost.nodes.site import Site
+
+MAX_FOUND = 50
+_Fields = TypeVar("_Fields", bound=Onward)
+
+
+class Search(Struct, forbid_unknown_fields=True):
+    tag: str = ""
+    keyPattern: str = ""
+    keySearch: str = ""
+
+
+class _NoteNode(WorkflowNode[_Fields]):
+    error_field: ClassVar[str]
+
+    def error_writes(self, frame: Frame, fault: Fault) -> dict[str, Json]:
+        return self.local(frame, {self.error_field: fault.message})
+
+    def compile_search(self, field: str, search: Search | None, site: Site) -> None:
+        search = search or Search()
+        self.tag = site.template(f"{field}.tag", search.tag, strict=False)
+        self.key_part = site.template(f"{field}.keyPattern", search.keySearch or search.keyPattern, strict=False)
+
+    def search(self, run: Run, within: Scope) -> list[Note]:
+        return run.world.ask(Notes()).search(self.tag.render(within), self.key_part.render(within))
+
+    def save(self, run: Run, frame: Frame, drafts: Sequence[Draft], entry: Callable[[list[Note]], Json]) -> Next:
+        notebook = run.world.ask(Notes())
+        notes = notebook.draw_up(drafts, run.world.clock())
+        self.keep(frame, self.local(frame, entry(notes)))
+        notebook.put(notes)
+        run.emit("notes_saved", frame, {"keys": sorted({note.key for note in notes})})
+        return self.next
+
+
+class ReadNoteFields(Onward, kw_only=True):
+    outputVariable: Text
+    filter: Search | None = None
+    singleMode: bool = False
+
+
+class ReadNote(_NoteNode[ReadNoteFields]):
+    fields = ReadNoteFields
+    error_field = "readNoteError"
+
+    def compile(self, fields: ReadNoteFields, site: Site) -> None:
+        self.output, self.single = fields.outputVariable, fields.singleMode
+        self.compile_search("filter", fields.filter, site)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        notes = self.search(run, scope(frame))
+        if len(notes) > MAX_FOUND:
+            run.warn(frame, f"{len(notes)} notes match, and only the latest {MAX_FOUND} were read")
+        found = [
+            {
+                "key": note.key,
+                "value": note.value,
+                "tags": list(note.tags),
+                "version": note.version,
+                "createdAt": int(note.created * 1000),
+                "updatedAt": int(note.updated * 1000),
+            }
+            for note in notes[:MAX_FOUND]
+        ]
+        self.keep(frame, self.local(frame, {self.output: found[0] if self.single and len(found) == 1 else found}))
+        run.emit("notes_read", frame, {"keys": sorted(note.key for note in notes[:MAX_FOUND])})
+        return self.next
+
+
+class WriteNoteFields(Onward, kw_only=True):
+    source: Text
+    key: str = ""
+    tags: list[str] = []
+    batchMode: bool = False
+
+
+class WriteNote(_NoteNode[WriteNoteFields]):
+    fields = WriteNoteFields
+    error_field = "writeNoteError"
+
+    def compile(self, fields: WriteNoteFields, site: Site) -> None:
+        if not fields.key and not fields.batchMode:
+            site.error("key", "it needs `key`, or `batchMode`")
+        self.key = site.template("key", fields.key, strict=False)
+        self.source = site.template("source", fields.source, strict=False)
+        self.tags = [site.template("tags", tag, strict=False) for tag in fields.tags]
+        self.batch = site.compile("source", compile_path, fields.source) if fields.batchMode else None
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        within = scope(frame)
+        tags = [tag.render(within) for tag in self.tags]
+        if self.batch:
+            drafts = _batch(self.batch.read(frame.vars.values), tags)
+        else:
+            drafts = [Draft(self.key.render(within), _value(self.source, within), tags)]
+        return self.save(
+            run, frame, drafts, lambda notes: {"writeNoteResults": [_result(it, it.version == 1) for it in notes]}
+        )
+
+
+class UpsertNoteFields(Onward, kw_only=True):
+    keyTemplate: Text
+    value: str
+    search: Search | None = None
+    tags: list[str] = []
+    outputVariable: str = ""
+
+
+class UpsertNote(_NoteNode[UpsertNoteFields]):
+    fields = UpsertNoteFields
+    error_field = "upsertNoteError"
+
+    def compile(self, fields: UpsertNoteFields, site: Site) -> None:
+        self.key = site.template("keyTemplate", fields.keyTemplate, strict=False)
+        self.value = site.template("value", fields.value, strict=False)
+        self.tags = [site.template("tags", tag, strict=False) for tag in fields.tags]
+        self.outputs = ["upsertNoteResult", *filter(None, [fields.outputVariable])]
+        self.compile_search("search", fields.search, site)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        within = scope(frame)
+        # A search that renders as nothing would match every note, and overwrite the newest.
+        hits = self.search(run, within) if self.tag.render(within) or self.key_part.render(within) else []
+        if len(hits) > 1:
+            run.warn(frame, f"{len(hits)} notes match, and the latest, '{hits[0].key}', was overwritten")
+        key = hits[0].key if hits else self.key.render(within)
+        draft = Draft(key, _value(self.value, within), [tag.render(within) for tag in self.tags])
+        return self.save(run, frame, [draft], lambda notes: dict.fromkeys(self.outputs, _result(notes[0], not hits)))
+
+
+def _result(note: Note, created: bool) -> Json:
+    return {"key": note.key, "version": note.version, "created": created}
+
+
+def _value(template: Template, within: Scope) -> str:
+    value = template.whole_value(within)
+    return template.render(within) if value is MISSING else _text(value)
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else to_text(value)
+
+
+def _batch(items: Json, tags: list[str]) -> list[Draft]:
+    if not isinstance(items, list):
+        raise Fault("NoteError", "in batch mode `source` must name an array of {key, value}")
+    drafts = []
+    for item in items:
+        if isinstance(item, dict) and item.get("key") and item.get("value") is not None:
+            own = item.get("tags")
+            drafts.append(
+                Draft(
+                    _text(item["key"]), _text(item["value"]), list(map(_text, own)) if isinstance(own, list) else tags
+                )
+            )
+    return drafts

@@ -1,0 +1,102 @@
+"""The notification nodes commit an event, which a backend forwards. Waypost makes no outbound request."""
+
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta, Struct
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Next
+from waypost.engine.run import Run
+from waypost.languages.templates import ESCAPES
+from waypost.languages.values import KIB, Json
+from waypost.nodes.base import Onward, WorkflowNode, scope
+from waypost.nodes.site import Site
+
+MAX_MESSAGE_BYTES = 256 * KIB
+
+
+class NotificationFields(Onward, kw_only=True):
+    message: Annotated[str, Meta(min_length=1, max_length=4096)]
+
+
+_Fields = TypeVar("_Fields", bound=NotificationFields)
+
+
+class _Notification(WorkflowNode[_Fields]):
+    def compile(self, fields: _Fields, site: Site) -> None:
+        self.message = site.template("message", fields.message)
+
+    def send(self, run: Run, frame: Frame, format: str, details: dict[str, Json], entry: dict[str, Json]) -> Next:
+        within = scope(frame)
+        within.escape = ESCAPES.get(format)
+        message = self.message.render(within, MAX_MESSAGE_BYTES)
+        self.keep(frame, self.local(frame, entry))
+        given = {name: value for name, value in details.items() if value is not None}
+        run.emit("notification", frame, {"message": message, "workflow": run.state.workflow.name, **given})
+        run.notifications.append((frame.place.origin.branch, self.id, message))
+        return self.next
+
+
+class TelegramFields(NotificationFields, kw_only=True):
+    chatId: str | None = None
+    parseMode: Literal["Markdown", "HTML"] | None = None
+    disableNotification: bool | None = None
+    replyMarkup: dict[str, Json] | None = None
+    timeout: Annotated[float, Meta(ge=1000, le=30000)] | None = None
+
+
+class TelegramNotification(_Notification[TelegramFields]):
+    fields = TelegramFields
+
+    def compile(self, fields: TelegramFields, site: Site) -> None:
+        super().compile(fields, site)
+        self.chat_id = site.template("chatId", fields.chatId or "", strict=False)
+        self.details = {
+            "channel": "telegram",
+            "format": fields.parseMode and fields.parseMode.lower(),
+            "silent": fields.disableNotification,
+            "reply_markup": fields.replyMarkup,
+        }
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        details = self.details | {"chat_id": self.chat_id.render(scope(frame), KIB) or None}
+        entry = {"telegramNotificationSent": True, "notificationTimestamp": int(run.world.clock() * 1000)}
+        return self.send(run, frame, "plain", details, entry)  # Moira does not escape values for this type.
+
+
+class Attachment(Struct, forbid_unknown_fields=True):
+    kind: Literal["image", "document"]
+    data: str
+    encoding: Literal["base64"] = "base64"
+    filename: str | None = None
+    mimeType: str | None = None
+
+
+class UserNotificationFields(NotificationFields, kw_only=True):
+    format: Literal["plain", "markdown", "html"] = "plain"
+    silent: bool | None = None
+    attachment: Attachment | None = None
+    # For display only.
+    planList: Json = None
+    attachProgressImage: Json = None
+
+
+class UserNotification(_Notification[UserNotificationFields]):
+    fields = UserNotificationFields
+
+    def compile(self, fields: UserNotificationFields, site: Site) -> None:
+        super().compile(fields, site)
+        self.format, self.silent, self.attachment = fields.format, fields.silent, fields.attachment
+        self.data = site.template("attachment.data", self.attachment.data if self.attachment else "", strict=False)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        details: dict[str, Json] = {"format": self.format, "silent": self.silent}
+        if file := self.attachment:
+            data = self.data.render(scope(frame))
+            details["attachment"] = {
+                "kind": file.kind,
+                "filename": file.filename,
+                "mime_type": file.mimeType,
+                "data": data,
+            }
+        return self.send(run, frame, self.format, details, {"userNotificationStatus": "delivered", "channels": []})

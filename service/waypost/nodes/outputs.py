@@ -1,0 +1,41 @@
+"""The `outputs` of a stage or an agent step: which of its fields become which variables."""
+
+from collections.abc import Iterable
+
+from waypost.languages.cel import Expression
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.values import Json
+from waypost.nodes.site import Site
+
+COMPUTED = ".$"
+
+
+class Outputs:
+    def __init__(self, pairs: dict[str, str], known: Iterable[str] | None, site: Site) -> None:
+        """`known` names the fields that there are, or is None if there may be any."""
+        self.node_id = site.node_id
+        self.pairs: list[tuple[str, str, Expression | None]] = []
+        """Variable, and the field or the expression that it comes from."""
+        for key, value in pairs.items():
+            if key.endswith(COMPUTED):
+                self.pairs.append((key.removesuffix(COMPUTED), "", site.cel(f"outputs.{key}", value)))
+                site.binds("outputs", [key.removesuffix(COMPUTED)], identifiers=True)
+                continue
+            if known is not None and key not in known:
+                site.error(f"outputs.{key}", f"there is no output field {shorten(key)!r}{suggest(key, known)}")
+            elif known is None and not key.isidentifier():
+                site.error(f"outputs.{key}", f"{shorten(key)!r} is not a field name: use letters, digits and '_'")
+            self.pairs.append((value, key, None))
+            site.binds("outputs", [value])
+
+    def resolve(self, output: dict[str, Json], variables: dict[str, Json]) -> dict[str, Json]:
+        writes = {}
+        for name, field, expression in self.pairs:
+            if expression:
+                writes[name] = expression.evaluate({"vars": variables, "output": output})
+            elif field in output:
+                writes[name] = output[field]
+            else:
+                problem = f"the field '{field}' was not returned (available: {sorted(output)})"
+                raise Fault("StageOutputError", f"{self.node_id}: {problem}")
+        return writes

@@ -1,0 +1,110 @@
+"""The `expressions` and `cases` of directive nodes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from waypost.engine.frames import Frame
+from waypost.engine.run import Run
+from waypost.languages.arithmetic import Statement, compile_statement
+from waypost.languages.conditions import Condition, compile_condition
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.values import Json
+from waypost.nodes.site import Read, Site
+
+
+class Case(Struct, forbid_unknown_fields=True):
+    when: dict[str, Json]
+    output: str
+
+
+class StatementFault(Fault):
+    def __init__(self, message: str, index: int, source: str) -> None:
+        super().__init__("ExpressionError", message)
+        self.details = {
+            "error": self.message,
+            "expressionFailed": True,
+            "failedIndex": index,
+            "expressionError": self.message,
+            "failedExpression": shorten(source, 1000),
+        }
+
+
+def error_details(fault: Fault) -> dict[str, Json]:
+    return fault.details if isinstance(fault, StatementFault) else {"error": fault.message}
+
+
+class Statements:
+    def __init__(self, sources: Sequence[str], site: Site, visible: frozenset[str] = frozenset()) -> None:
+        """`visible` names what the statements see besides the variables."""
+        self.graph = site.around.graph
+        self.statements: list[Statement] = []
+        self.targets: list[tuple[str, str]] = []
+        for index, source in enumerate(sources):
+            field = f"expressions[{index}]"
+            if statement := site.compile(field, compile_statement, source):
+                self.statements.append(statement)
+                names = statement.names - visible
+                site.reads.append(Read(field, names, names - site.writes, strict=False))
+                site.writes.update(statement.targets)
+                self.targets += [(field, target) for target in statement.targets]
+                for target, literal in statement.literals:
+                    self.graph.fragments.add(target, literal, is_default=False)
+
+    def link(self, site: Site) -> None:
+        declared = self.graph.declared
+        for field, target in self.targets:
+            if declared is not None and target not in declared:
+                site.warn(field, f"'{target}' is not declared, so assigning it will fail{suggest(target, declared)}")
+
+    def run(self, variables: dict[str, Json]) -> dict[str, Json]:
+        assigned: dict[str, Json] = {}
+        checks, declared = self.graph.checks, self.graph.declared
+        for index, statement in enumerate(self.statements):
+            try:
+                statement.run(variables, assigned)
+            except Fault as fault:
+                raise StatementFault(fault.message, index, statement.source) from None
+            for name in statement.targets:
+                if declared is not None and name not in declared:
+                    raise StatementFault(f"'{name}' is not declared in the registry", index, statement.source)
+                if name in checks and (problem := checks[name](assigned[name])):
+                    raise StatementFault(problem, index, statement.source)
+        return assigned
+
+
+class Cases:
+    def __init__(
+        self,
+        cases: Sequence[tuple[str, Case]],
+        connections: dict[str, str | None],
+        connect: Callable[[str], str | None],
+        site: Site,
+        visible: frozenset[str] = frozenset(),
+    ) -> None:
+        """Each case comes with its field. `connect` claims one of the node's connections."""
+        self.cases: list[tuple[Condition, str, str | None]] = []
+        for field, case in cases:
+            if case.output in ("error", "timeout"):
+                site.error(field, f"a case cannot choose the '{case.output}' edge")
+            elif case.output not in connections:
+                hint = suggest(case.output, connections)
+                site.error(field, f"the output {shorten(case.output)!r} is not in `connections`{hint}")
+            else:
+                connect(case.output)
+            if condition := site.compile(field, compile_condition, case.when):
+                self.cases.append((condition, case.output, connections.get(case.output) or None))
+                site.reads.append(Read(field, condition.names - visible, condition.compared - visible - site.writes))
+
+    def first(self, run: Run, frame: Frame, variables: dict[str, Json]) -> tuple[int, str, str | None] | None:
+        """The number, output and target of the first case that holds."""
+        warn = partial(run.warn, frame)
+        for number, (condition, output, target) in enumerate(self.cases):
+            if condition.holds(variables, frame.place.system, warn):
+                return number, output, target
+        return None
+
+
+def numbered(cases: Sequence[Case]) -> list[tuple[str, Case]]:
+    return [(f"cases[{number}]", case) for number, case in enumerate(cases)]

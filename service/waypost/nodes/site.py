@@ -1,0 +1,123 @@
+"""What a node is given while it is compiled: its graph's declarations, and the means to report what is wrong."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, Protocol, TypeVar
+
+from msgspec import Struct
+
+from waypost.engine.graph import Graph
+from waypost.engine.policy import Policy
+from waypost.languages.cel import Expression, compile_cel
+from waypost.languages.faults import SourceError, shorten
+from waypost.languages.templates import Template, compile_template
+from waypost.languages.types import Type
+from waypost.languages.values import Json
+from waypost.stages.registered import RegisteredStage
+
+Severity = Literal["error", "warning"]
+_Source = TypeVar("_Source")
+_Compiled = TypeVar("_Compiled")
+
+_MOIRA_TOOL = re.compile(
+    r"\bmcp__moira__(?!(?:list|start|step|session)\b)(\w+)"
+    r"|\b(manage|notes|artifacts|settings|token|lock|help|playbooks)\(\s*\{\s*\"?(?:action|topic)\b"
+)
+
+
+class Read(Struct):
+    """Names that one field reads."""
+
+    field: str
+    names: frozenset[str]
+    needed: frozenset[str]
+    """Those of them that should have a value by then."""
+    strict: bool = True
+    """In a graph with its own registry, an undeclared name is an error."""
+
+
+class Surroundings(Protocol):
+    """The graph that is being compiled."""
+
+    graph: Graph
+    registry: Mapping[str, Json]
+    types: Mapping[str, Type]
+    policy: Policy
+    document_id: str
+
+    def report(self, severity: Severity, node_id: str, field: str, message: str) -> None: ...
+
+    def body(self, name: str) -> Template:
+        """The compiled default of a string entry of the registry."""
+
+    def stage(self, name: str, site: "Site") -> RegisteredStage | None:
+        """Note the use of a stage, and report it if it is unknown or forbidden. None for a built-in one."""
+
+    def call(self, id: str, inputs: Iterable[str], site: "Site") -> Graph | None:
+        """The child graph that a `subpipeline_id` means here. It may not be compiled yet."""
+
+    def region(self, owner: str, first: str) -> frozenset[str]:
+        """The nodes reachable from `first`, less the owner and all that follows it. Only for `link`."""
+
+    def sources(self, id: str) -> Iterable[str]:
+        """The nodes that have an edge to this one. Only for `link`."""
+
+    def is_read(self, name: str) -> bool:
+        """Whether some text of the graph mentions the name. Only for `link`."""
+
+
+class Site:
+    def __init__(self, around: Surroundings, node_id: str) -> None:
+        self.around = around
+        self.node_id = node_id
+        self.reads: list[Read] = []
+        self.writes: set[str] = set()
+        self.bound: set[str] = set()
+        self.open_edges: list[str] = []
+        """Edges that were left out, and may be only inside a region or a branch."""
+        self.ends_path = False
+
+    def error(self, field: str, message: str) -> None:
+        self.around.report("error", self.node_id, field, message)
+
+    def warn(self, field: str, message: str) -> None:
+        self.around.report("warning", self.node_id, field, message)
+
+    def binds(self, field: str, names: Iterable[str], *, identifiers: bool = False) -> None:
+        """The node writes these names, and that declares them."""
+        for name in names:
+            if identifiers and not name.isidentifier():
+                self.error(field, f"{shorten(name)!r} is not a variable name: use letters, digits and '_'")
+            self.bound.add(name)
+            self.writes.add(name)
+
+    def compile(self, field: str, compiler: Callable[[_Source], _Compiled], source: _Source) -> _Compiled | None:
+        try:
+            return compiler(source)
+        except SourceError as error:
+            self.error(field, str(error))
+            return None
+
+    def cel(self, field: str, source: str) -> Expression:
+        return self.compile(field, compile_cel, source) or compile_cel("false")
+
+    def template(self, field: str, source: str, *, strict: bool = True) -> Template:
+        """With `strict` off, as Moira has it for notes and locks, what would be an error is a warning."""
+        template = compile_template(source)
+        for message in template.errors:
+            (self.error if strict or message in template.unsupported else self.warn)(field, message)
+        for message in template.warnings:
+            self.warn(field, message)
+        if template.names:
+            self.reads.append(Read(field, template.names, template.printed, strict))
+        return template
+
+    def instruction(self, field: str, source: str) -> Template:
+        """A template that an agent will follow."""
+        self.warn_of_moira_tools(field, source)
+        return self.template(field, source)
+
+    def warn_of_moira_tools(self, field: str, text: str) -> None:
+        if "mcp__moira__" in text or "({" in text:
+            for tool in sorted({prefixed or bare for prefixed, bare in _MOIRA_TOOL.findall(text)})[:10]:
+                self.warn(field, f"it tells the agent to call Moira's tool '{tool}', which Waypost does not have")

@@ -1,0 +1,239 @@
+"""`stage`: runs a built-in stage at once, or opens a task for a backend worker."""
+
+from msgspec import Raw, Struct
+
+from waypost.engine import budget
+from waypost.engine.frames import Frame, Phase, Wait, Waits
+from waypost.engine.graph import PARKED, Next
+from waypost.engine.policy import MAX_SECONDS
+from waypost.engine.run import Run, Task
+from waypost.languages.cel import Expression, compile_cel
+from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.types import describe
+from waypost.languages.values import MIB, Json, encode
+from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.outputs import COMPUTED, Outputs
+from waypost.nodes.site import Site
+from waypost.stages.builtin import BUILTIN
+from waypost.stages.contract import Contract, Log, Sleep, breach, fits
+
+
+class Arguments(Struct, forbid_unknown_fields=True):
+    const: dict[str, Json] = {}
+    vars: dict[str, str] | list[str] = {}
+
+
+class StageFields(Retried, kw_only=True):
+    stage: Text
+    arguments: Arguments | None = None
+    outputs: dict[str, str] = {}
+    consume: list[str] = []
+
+
+class Stage(WorkflowNode[StageFields]):
+    fields = StageFields
+    pipeline = yields = True
+
+    def compile(self, fields: StageFields, site: Site) -> None:
+        self.named = {"stage": fields.stage}
+        self.consume = dict.fromkeys(fields.consume)
+        self.registered = site.around.stage(fields.stage, site)
+        self.builtin = BUILTIN.get(fields.stage)
+        known = self.builtin or self.registered
+        self.contract = known.contract if known else Contract(fields.stage, {}, {}, open_arguments=True)
+        declared = self.contract.outputs
+        self.outputs = Outputs(fields.outputs, declared if declared and "*" not in declared else None, site)
+        self._compile_arguments(fields.arguments or Arguments(), site)
+        self._check_types(site)
+        reserve = self.registered.reserve if self.registered else {}
+        self.reserve = {meter: compile_cel(source) for meter, source in reserve.items()}
+
+    def _compile_arguments(self, arguments: Arguments, site: Site) -> None:
+        self.literals: dict[str, Json] = {}
+        """Every argument, in order; those that are not literal hold None."""
+        computed: dict[str, Expression] = {}
+        copied: dict[str, str] = {}
+        references = arguments.vars if isinstance(arguments.vars, dict) else {name: name for name in arguments.vars}
+        for bucket, pairs in (("const", arguments.const), ("vars", references)):
+            for key, value in pairs.items():
+                name, field = key.removesuffix(COMPUTED), f"arguments.{bucket}.{key}"
+                self.literals[name] = value if bucket == "const" and name == key else None
+                computed.pop(name, None)
+                copied.pop(name, None)
+                if name != key and not isinstance(value, str):
+                    site.error(field, "a key that ends in .$ needs an expression")
+                elif name != key:
+                    computed[name] = site.cel(field, value)
+                elif bucket == "vars":
+                    copied[name] = value
+                if not self.contract.open_arguments and name not in self.contract.arguments:
+                    hint = suggest(name, self.contract.arguments)
+                    site.warn(field, f"{self.contract.name} has no argument {shorten(name)!r}{hint}")
+        self.computed, self.copied = list(computed.items()), list(copied.items())
+        if self.builtin:
+            constants = {
+                name: value for name, value in self.literals.items() if name not in computed and name not in copied
+            }
+            site.compile("arguments.const", self.builtin.check, constants)
+
+    def _check_types(self, site: Site) -> None:
+        contract, types = self.contract, site.around.types
+        for name, argument in contract.arguments.items():
+            if argument.required and name not in self.literals:
+                site.warn("arguments", f"{contract.name} needs the argument '{name}', so the node will fail")
+        given = [
+            (variable, name, contract.arguments[name].kind)
+            for name, variable in self.copied
+            if name in contract.arguments
+        ]
+        taken = [
+            (variable, name, contract.outputs[name])
+            for variable, name, _ in self.outputs.pairs
+            if name in contract.outputs
+        ]
+        for field, pairs in (("arguments.vars", given), ("outputs", taken)):
+            for variable, name, kind in pairs:
+                if variable in types and not types[variable].overlaps(kind):
+                    problem = (
+                        f"'{variable}' is declared {types[variable].text}, and {contract.name}'s '{name}' is {kind}"
+                    )
+                    site.error(f"{field}.{name}", problem)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        values, arguments = frame.vars.values, self.literals.copy()
+        for name, expression in self.computed:
+            arguments[name] = expression.evaluate({"vars": values})
+        for name, variable in self.copied:
+            arguments[name] = values.get(variable)
+        if self.builtin is None:
+            return self._open_task(run, frame, arguments)
+        try:
+            output = self.builtin.run(arguments)
+        except Fault as fault:
+            run.emit("stage_started", frame, self.named)
+            raise self._failed(run, frame, fault) from None
+        if type(output) is not dict:
+            return self._take_effect(run, frame, output)
+        origin = frame.place.origin
+        run.events += ("stage_started", origin, self.id, self.named), ("stage_completed", origin, self.id, self.named)
+        return self._store(frame, output)
+
+    def _store(self, frame: Frame, output: dict[str, Json]) -> Next:
+        writes = self.outputs.resolve(output, frame.vars.values)
+        if self.checks:
+            self.check(writes)
+        if self.consume:
+            writes = {name: value for name, value in writes.items() if name not in self.consume}
+        self.write(frame, writes, self.consume)
+        return self.next
+
+    def _failed(self, run: Run, frame: Frame, fault: Fault) -> Fault:
+        run.emit("stage_failed", frame, self.named | {"error": fault.message})
+        return fault
+
+    def _complete(self, run: Run, frame: Frame) -> Next:
+        run.emit("stage_completed", frame, self.named)
+        return self._store(frame, {})
+
+    def _take_effect(self, run: Run, frame: Frame, effect: Json) -> Next:
+        if isinstance(effect, Sleep) and effect.seconds:
+            if not _take_slot(run, frame):
+                return PARKED
+            run.emit("stage_started", frame, self.named)
+            return run.wait(frame, Wait(Waits.SLEEP, due=run.world.clock() + min(effect.seconds, MAX_SECONDS)))
+        run.emit("stage_started", frame, self.named)
+        if isinstance(effect, Log):
+            if _size(effect.payload) > MIB:
+                raise self._failed(run, frame, breach("the arguments of a log event pass the limit of 1 MiB"))
+            run.emit("log", frame, effect.payload)
+        return self._complete(run, frame)
+
+    def expire(self, run: Run, frame: Frame) -> Next:
+        return self._complete(run, frame)
+
+    # A worker's task.
+
+    def _open_task(self, run: Run, frame: Frame, arguments: dict[str, Json]) -> Next:
+        stage = self.registered
+        assert stage
+        if (size := _size(arguments)) > MIB:
+            raise breach(f"{self.id}: the arguments of a task pass the limit of 1 MiB")
+        for name, argument in self.contract.arguments.items():
+            if name not in arguments and argument.required:
+                raise breach(f"{self.id}: {self.contract.name} needs the argument '{name}'")
+            value = arguments.get(name)
+            if (argument.required or value is not None) and not fits(argument.kind, value):
+                raise breach(f"{self.id}: the argument '{name}' must be {argument.kind}, and is {describe(value)}")
+        reserved = {meter: expression.evaluate({"args": arguments}) for meter, expression in self.reserve.items()}
+        if not all(fits("number", amount) and amount >= 0 for amount in reserved.values()):
+            raise breach(f"{self.id}: a reservation must be a number that is not negative")
+        if not _take_slot(run, frame):
+            return PARKED
+        for meter, amount in reserved.items():
+            budget.charge(run.state, meter, amount)
+        wait = Wait(Waits.TASK, run.next_wait_id(), reserved=reserved, size=size)
+        run.tasks[wait.id] = Task(
+            self.contract.name,
+            self.id,
+            Raw(encode(arguments)),
+            stage.timeout_seconds,
+            stage.lease_seconds,
+            stage.max_deliveries,
+        )
+        run.emit("stage_started", frame, self.named)
+        return run.wait(frame, wait)
+
+    def resume(self, run: Run, frame: Frame) -> Next:
+        report = frame.inbox
+        if "reserved" in report:  # Otherwise only storing the outputs failed, and a Resume repeats just that.
+            fault = Fault(*report["error"]) if report["error"] else self._broken_promise(report["outputs"])
+            if fault and report["timed_out"]:
+                run.emit("stage_timeout", frame, self.named)
+            elif fault:
+                self._failed(run, frame, fault)
+            self._charge(run, frame, report["charges"], report["reserved"])
+            if fault:
+                frame.rewind()
+                raise fault
+            run.emit("stage_completed", frame, self.named)
+            frame.inbox = {"outputs": report["outputs"]}
+        return self._store(frame, report["outputs"])
+
+    def _broken_promise(self, outputs: dict[str, Json]) -> Fault | None:
+        """What a worker left out or mistyped of the fields that its stage declares and this node uses."""
+        declared = self.contract.outputs
+        for _, field, _ in self.outputs.pairs:
+            if field in declared and field not in outputs:
+                problem = f"the field '{field}' was not returned (available: {sorted(outputs)})"
+                return Fault("StageOutputError", f"{self.id}: {problem}")
+        for field, kind in declared.items():
+            if outputs.get(field) is not None and not fits(kind, outputs[field]):
+                return Fault(
+                    "StageOutputError", f"{self.id}: '{field}' must be {kind}, and is {describe(outputs[field])}"
+                )
+        return None
+
+    def _charge(self, run: Run, frame: Frame, charges: dict[str, float], reserved: dict[str, float]) -> None:
+        if charges:
+            run.emit("stage_charged", frame, self.named | {meter: budget.whole(n) for meter, n in charges.items()})
+        for meter, amount in charges.items():
+            budget.charge(run.state, meter, amount - reserved.get(meter, 0))
+
+
+def _size(arguments: dict[str, Json]) -> int:
+    """Bytes of JSON, counted no further than the limit."""
+    size = 1
+    for name, value in arguments.items():
+        size += len(encode(name)) + len(encode(value)) + 2
+        if size > MIB:
+            break
+    return size
+
+
+def _take_slot(run: Run, frame: Frame) -> bool:
+    """Only a stage that waits holds a slot, so nested blocks cannot deadlock."""
+    if not run.slot_is_free():
+        run.state.shift(frame, Phase.QUEUED)
+        return False
+    budget.gauge(run.state, "concurrency", len(run.state.slots) + 1, None)
+    return True

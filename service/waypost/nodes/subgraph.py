@@ -1,0 +1,80 @@
+"""`subgraph`: calls another stored workflow, pinned on entry, under the caller's policy."""
+
+from uuid import UUID, uuid5
+
+from waypost.engine.frames import Frame, Place
+from waypost.engine.graph import Ending, Next
+from waypost.engine.run import Run
+from waypost.engine.state import State
+from waypost.engine.world import Callee
+from waypost.languages.faults import Fault
+from waypost.languages.paths import MISSING, compile_path
+from waypost.languages.values import Json
+from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.site import Read, Site
+
+
+class SubgraphFields(Retried, kw_only=True):
+    graphId: Text
+    inputMapping: dict[Text, Text]
+    outputMapping: dict[Text, Text]
+
+
+class Subgraph(WorkflowNode[SubgraphFields]):
+    fields = SubgraphFields
+    main_edge = "success"
+
+    def compile(self, fields: SubgraphFields, site: Site) -> None:
+        self.graph_id = fields.graphId
+        if self.graph_id == site.around.document_id:
+            site.error("graphId", "a workflow cannot call itself; a subpipeline can")
+        self.inputs = [
+            (source, name)
+            for text, name in fields.inputMapping.items()
+            if (source := site.compile("inputMapping", compile_path, text))
+        ]
+        self.outputs = [
+            (text, source, target)
+            for text, other in fields.outputMapping.items()
+            if (source := site.compile("outputMapping", compile_path, text))
+            and (target := site.compile("outputMapping", compile_path, other))
+        ]
+        site.reads.append(Read("inputMapping", frozenset(path.head for path, _ in self.inputs), frozenset(), False))
+        site.binds("outputMapping", [target.head for _, _, target in self.outputs])
+        for field, mapping in (("inputMapping", fields.inputMapping), ("outputMapping", fields.outputMapping)):
+            if len(set(mapping.values())) < len(mapping):
+                site.warn(field, "one target is used twice, and the last value wins")
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        state, callee = run.state, run.world.ask(Callee(self.graph_id))
+        if forbidden := callee.forbidden_by(state.policy):
+            raise Fault(
+                "PolicyViolationError", f"{self.id}: '{callee.name}' uses {forbidden}, which the policy forbids"
+            )
+        values = frame.vars.values
+        inputs = {name: value for path, name in self.inputs if (value := path.read_strictly(values)) is not MISSING}
+        state.callees[callee.version_id] = callee
+        if callee.version_id not in state.head.callees:
+            state.head.callees.append(callee.version_id)
+        child = run.spawn(frame, callee.version_id, None, inputs)
+        run.emit_for_session("session_started", child)
+        return run.block(frame)
+
+    def house(self, state: State, owner: Frame, child_id: int, index: int) -> Place:
+        callee = state.callees[index]
+        own = {
+            "executionId": str(uuid5(UUID(state.id), str(child_id))),
+            "workflowId": callee.document_id or callee.name,
+        }
+        return owner.place.called(self.id, child_id, callee.root, owner.place.system | own)
+
+    def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
+        values, writes = dict(owner.vars.values), dict[str, Json]()
+        for text, source, target in self.outputs:
+            if (value := source.read(last.vars.values)) is MISSING:
+                run.warn(owner, f"the called workflow left no value at '{text}', so its target is unchanged")
+            else:
+                values[target.head] = writes[target.head] = target.written(values, value)
+        self.keep(owner, writes)
+        run.emit("subgraph_completed", owner, {"graph_id": self.graph_id})
+        return self.next

@@ -1,0 +1,61 @@
+"""`subpipeline`: runs a child graph in a fresh frame. Only what the node names crosses, either way."""
+
+from waypost.engine.frames import Frame, Place
+from waypost.engine.graph import Ending, Next
+from waypost.engine.run import Run
+from waypost.engine.state import State
+from waypost.languages.faults import Fault
+from waypost.languages.values import Json
+from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.site import Site
+
+
+class SubpipelineFields(Retried, kw_only=True):
+    subpipeline_id: Text
+    inputs: dict[str, str] = {}
+    artifact_outputs: dict[str, str] = {}
+    result_output: str | None = None
+
+
+class Subpipeline(WorkflowNode[SubpipelineFields]):
+    fields = SubpipelineFields
+    pipeline = True
+
+    def compile(self, fields: SubpipelineFields, site: Site) -> None:
+        self.completed = {"subpipeline_id": fields.subpipeline_id}
+        self.inputs, self.artifacts = list(fields.inputs.items()), list(fields.artifact_outputs.items())
+        self.result_output = fields.result_output
+        self.callee = site.around.call(fields.subpipeline_id, fields.inputs, site)
+        site.binds("artifact_outputs", [*fields.artifact_outputs, *filter(None, [fields.result_output])])
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        assert self.callee
+        values, checks = frame.vars.values, self.callee.checks
+        inputs = {name: values.get(source) for name, source in self.inputs}
+        for name, value in inputs.items() if checks else ():
+            if name in checks and (problem := checks[name](value)):
+                raise Fault("TypeCheckError", f"{self.id}: an input of subpipeline '{self.callee.name}': {problem}")
+        run.emit_for_session("session_started", run.spawn(frame, 0, None, inputs))
+        return run.block(frame)
+
+    def house(self, state: State, owner: Frame, child_id: int, index: int) -> Place:
+        assert self.callee
+        return owner.place.called(self.id, child_id, self.callee, owner.place.system)
+
+    def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
+        returned = (ending and ending.artifacts) or {}
+        writes: dict[str, Json] = {}
+        for name, artifact in self.artifacts:
+            if artifact not in returned:
+                raise Fault(
+                    "ArtifactNotFoundError",
+                    f"{self.id}: subpipeline '{self.completed['subpipeline_id']}' did not return artifact "
+                    f"'{artifact}' (available: {sorted(returned)})",
+                )
+            writes[name] = returned[artifact]
+        if self.result_output:
+            writes[self.result_output] = ending.result if ending else None
+        self.check(writes)
+        self.write(owner, writes)
+        run.emit("subpipeline_completed", owner, self.completed)
+        return self.next

@@ -1,0 +1,43 @@
+"""`switch`: goes to the first case whose CEL holds."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Next
+from waypost.engine.run import Run
+from waypost.nodes.base import Fields, Text, WorkflowNode
+from waypost.nodes.site import Site
+
+
+class SwitchCase(Struct, forbid_unknown_fields=True):
+    when: Text
+    next: Text
+
+
+class SwitchFields(Fields, kw_only=True):
+    cases: Annotated[list[SwitchCase], Meta(min_length=1)]
+    default: str | None = None
+
+
+class Switch(WorkflowNode[SwitchFields]):
+    fields = SwitchFields
+    pipeline = True
+
+    def compile(self, fields: SwitchFields, site: Site) -> None:
+        self.cases = [
+            (site.cel(f"cases[{number}].when", case.when), self.edge(f"cases[{number}]", case.next))
+            for number, case in enumerate(fields.cases)
+        ]
+        self.edge("default", fields.default)
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        bindings = {"vars": frame.vars.values}
+        matched, target = next(
+            ((when.source, to) for when, to in self.cases if when.holds(bindings)), (None, self.next)
+        )
+        run.emit("switch_evaluated", frame, {"matched": matched, "next": target})
+        if self.expose:
+            self.write(frame, {})
+        return target

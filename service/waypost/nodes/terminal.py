@@ -1,0 +1,30 @@
+"""`terminal`: ends its session wherever it stands, with a literal result and the artifacts that it lists."""
+
+from waypost.engine.frames import Frame
+from waypost.engine.graph import Ending, Next
+from waypost.engine.run import Run
+from waypost.languages.values import Json
+from waypost.nodes.base import Fields, WorkflowNode
+from waypost.nodes.site import Site
+
+
+class TerminalFields(Fields, kw_only=True):
+    result: dict[str, Json] | None = None
+    artifacts: list[str] = []
+
+
+class Terminal(WorkflowNode[TerminalFields]):
+    fields = TerminalFields
+    main_edge = None
+    pipeline = closes_graph = True
+
+    def compile(self, fields: TerminalFields, site: Site) -> None:
+        self.result, self.artifacts = fields.result, fields.artifacts
+        self.terminated = {"artifacts": sorted(set(fields.artifacts))}
+
+    def run(self, run: Run, frame: Frame) -> Next:
+        if self.expose:
+            self.write(frame, {})
+        values = frame.vars.values
+        run.emit("session_terminated", frame, self.terminated)
+        return Ending(self.result, {name: values.get(name) for name in self.artifacts})

@@ -1,0 +1,62 @@
+"""A stage that an owner has registered, and that a backend worker runs."""
+
+import math
+import re
+
+from msgspec import Struct
+
+from waypost.languages.cel import compile_cel
+from waypost.languages.faults import SourceError, shorten, suggest
+from waypost.stages.builtin import BUILTIN
+from waypost.stages.contract import KINDS, Contract
+
+NAME = re.compile(r"[\w.-]{1,100}")
+_MAX_FIELDS = 200
+_MAX_SECONDS = 30 * 86400
+
+
+class RegisteredStage(Struct, frozen=True):
+    contract: Contract
+    description: str = ""
+    timeout_seconds: float = 30
+    reserve: dict[str, str] = {}
+    """Meter to a CEL expression over `args`."""
+    lease_seconds: float = 10
+    max_deliveries: int = 3
+
+    def check(self) -> None:
+        """Raises SourceError."""
+        contract = self.contract
+        if not NAME.fullmatch(contract.name):
+            raise SourceError("a stage's name is 1 to 100 letters, digits, '_', '-' and '.'")
+        if contract.name in BUILTIN:
+            raise SourceError(f"{contract.name} is a built-in stage; choose another name")
+        fields = [*((name, it.kind) for name, it in contract.arguments.items()), *contract.outputs.items()]
+        if len(fields) > _MAX_FIELDS or len(self.description) > 2000 or any(len(name) > 100 for name, _ in fields):
+            raise SourceError(
+                f"a stage may have {_MAX_FIELDS} arguments and outputs with names of 100 characters, "
+                "and a description of 2,000"
+            )
+        for name, kind in fields:
+            if kind not in KINDS:
+                raise SourceError(f"{name!r} has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}")
+        if not (0 < self.timeout_seconds <= _MAX_SECONDS and 0.1 <= self.lease_seconds <= _MAX_SECONDS):
+            raise SourceError("timeout_seconds is above 0, lease_seconds is at least 0.1, and both are within 30 days")
+        if not 1 <= self.max_deliveries <= 100:
+            raise SourceError("max_deliveries is 1 to 100")
+        check_charges(dict.fromkeys(self.reserve, 0))
+        for source in self.reserve.values():
+            if len(source) > 1000:
+                raise SourceError("a reservation is at most 1,000 characters")
+            compile_cel(source)
+
+
+def check_charges(charges: dict[str, float]) -> None:
+    """Raises SourceError."""
+    if len(charges) > 16:
+        raise SourceError("a stage may charge 16 meters")
+    for meter, amount in charges.items():
+        if not NAME.fullmatch(meter) or meter in ("stage", "steps", "seconds") or meter.startswith("peak_"):
+            raise SourceError(f"{shorten(meter)!r} is not a meter that a stage may charge")
+        if not 0 <= amount < math.inf:
+            raise SourceError(f"the charge for '{meter}' must be finite and not negative")

@@ -1,0 +1,145 @@
+"""Runs the engine with no server: a made-up clock, and a dict in place of the database."""
+
+import json
+import uuid
+
+import msgspec
+
+from waypost.definition.compiler import compile_workflow
+from waypost.engine import commands, storage
+from waypost.engine.notebook import Notebook
+from waypost.engine.policy import DEFAULT_CEILING
+from waypost.engine.run import Run
+from waypost.engine.state import State
+from waypost.engine.world import Callee, Need, Notes, Served, World
+from waypost.languages.faults import Fault
+
+ID = str(uuid.UUID(int=7))
+
+
+def validate(definition, policy=None, stages=None):
+    return compile_workflow(json.dumps(definition), json.dumps(policy) if policy else "", stages or {})
+
+
+def compiled(definition, policy=None, stages=None, name="flow", version_id=1):
+    report = validate(definition, policy, stages)
+    assert report.valid, [str(issue) for issue in report.issues]
+    return report.workflow.stored_as(name, version_id, version_id)
+
+
+class Machine:
+    """With `reload`, it commits after every node and carries on from what it stored."""
+
+    def __init__(self, definition, variables=None, policy=None, *, reload=False, calls=(), stages=None, **start):
+        self.state = State(ID, "ann", compiled(definition, policy, stages), DEFAULT_CEILING)
+        self.callable = {it["id"]: compiled(it, name=it["id"], version_id=n) for n, it in enumerate(calls, 100)}
+        self.reload, self.now, self.due = reload, 1_000_000.0, None
+        self.notebook = Notebook(0, [])
+        self.parts, self.events, self.tasks, self.commits = {}, [], {}, []
+        self.do(lambda run: commands.start(run, variables or {}, **start))
+
+    def do(self, command=lambda run: None):
+        """Apply a command, and run until nothing is ready."""
+        run = self._run()
+        outcome = self._answering(run, lambda: command(run))
+        while self._answering(run, lambda run=run: run.advance(0 if self.reload else float("inf"))):
+            self._commit(run)
+            run = self._run()
+        self._commit(run)
+        return outcome
+
+    def settle(self):
+        """Let every timer pass."""
+        while self.due is not None and self.status == "running" and not self.tasks:
+            self.wait(max(self.due - self.now, 0) + 1e-6)
+        return self
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.do()
+        return self
+
+    def answer(self, value=None, index=0):
+        """Gives the violations."""
+        step_id = self.frames[index].wait.id
+        return self.do(
+            lambda run: commands.answer(run, *commands.open_step(run, step_id), {} if value is None else value)
+        )
+
+    def teleport(self, target, index=0, owner=True):
+        self.do(lambda run: commands.teleport(run, self.frames[index], target, owner=owner))
+
+    def resume(self, definition=None, teleport_to="", policy=None):
+        def command(run):
+            if definition:
+                commands.repair(run, compiled(definition, policy, version_id=2))
+            commands.resume(run, teleport_to, owner=True)
+
+        self.do(command)
+        return self.settle()
+
+    @property
+    def status(self):
+        return self.state.status
+
+    @property
+    def frames(self):
+        """Those with an open step."""
+        return [self.state.frames[id] for _, id in self.state.open]
+
+    @property
+    def nodes(self):
+        return [frame.node.id for frame in self.frames]
+
+    @property
+    def directives(self):
+        return [commands.show(frame, frame.wait).directive for frame in self.frames]
+
+    @property
+    def failure(self):
+        return self.state.head.failure
+
+    @property
+    def result(self):
+        return self.state.head.ending and self.state.head.ending.result
+
+    @property
+    def artifacts(self):
+        return (self.state.head.ending and self.state.head.ending.artifacts) or {}
+
+    def seen(self, *types):
+        """(node id, payload) of each event of these types."""
+        return [(node, payload) for type, _, node, payload in self.events if type in types]
+
+    def _run(self):
+        return Run(self.state, World(lambda: self.now, 1))
+
+    def _answering(self, run, action):
+        while True:
+            try:
+                return action()
+            except Need as need:
+                match need.question:
+                    case Notes():
+                        answer = self.notebook
+                    case Served():
+                        answer = True
+                    case Callee(name):
+                        answer = self.callable.get(name) or Fault("SubgraphError", f"there is no workflow '{name}'")
+                run.world.answers[need.question] = answer
+
+    def _commit(self, run):
+        self.due = run.close()
+        changes = storage.save(run)
+        self.commits.append(changes)
+        self.parts = {key: body for key, body in (self.parts | changes.parts).items() if body is not None}
+        self.tasks = {
+            id: task for id, task in (self.tasks | changes.opened_tasks).items() if id not in changes.closed_tasks
+        }
+        for type, origin, node, payload in storage.decode_events(changes.events):
+            if type != "checkpoint":
+                self.events.append((type, origin, node, msgspec.json.decode(payload)))
+        if self.reload:
+            old, self.state = self.state, State(ID, "ann", self.state.workflow, DEFAULT_CEILING)
+            self.state.callees = old.callees
+            storage.restore(self.state, changes.sequence, storage.decode_top(changes.top), self.parts)
