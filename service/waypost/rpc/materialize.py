@@ -1,0 +1,21 @@
+"""MaterializeService."""
+
+from collections.abc import AsyncIterator
+
+from waypost.languages.values import MIB
+from waypost.rpc.calls import NO_KEY, STEPPERS, Call, serves
+from waypost.v1 import materialize_pb2 as pb
+
+
+@serves("MaterializeService.GetFiles", STEPPERS)
+async def get_files(call: Call, it: pb.GetFilesRequest) -> pb.GetFilesResponse:
+    files = await call.runtime.deliveries.files(call.caller, it.execution_id, it.step_id)
+    return pb.GetFilesResponse(files=[pb.File(path=file.path, content=file.content.decode()) for file in files])
+
+
+@serves("MaterializeService.StreamArchive", NO_KEY)
+async def stream_archive(call: Call, it: pb.StreamArchiveRequest) -> AsyncIterator[pb.StreamArchiveResponse]:
+    archive = await call.runtime.deliveries.archive(it.token)
+    with call.door.holding(len(archive)):
+        for offset in range(0, len(archive), MIB):
+            yield pb.StreamArchiveResponse(chunk=archive[offset : offset + MIB], size=0 if offset else len(archive))

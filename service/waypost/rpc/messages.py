@@ -1,0 +1,99 @@
+"""Executions, steps and events as protobuf."""
+
+from datetime import datetime
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from waypost.engine.debugger import NOTICES
+from waypost.engine.frames import Waits
+from waypost.engine.state import Status
+from waypost.runtime.events import Event
+from waypost.runtime.views import StepView, View
+from waypost.store.commits import Identity
+from waypost.store.executions import Summary
+from waypost.v1 import execution_pb2 as pb
+
+_STATUSES = {status: pb.ExecutionStatus.Value(f"EXECUTION_STATUS_{status.name}") for status in Status}
+_KINDS = {Waits.AGENT: pb.STEP_KIND_AGENT, Waits.MATERIALIZE: pb.STEP_KIND_MATERIALIZE, Waits.LOCK: pb.STEP_KIND_LOCK}
+
+
+def timestamp(moment: datetime | float | None) -> Timestamp | None:
+    if not moment:
+        return None
+    micros = round((moment.timestamp() if isinstance(moment, datetime) else moment) * 1e6)
+    return Timestamp(seconds=micros // 1_000_000, nanos=micros % 1_000_000 * 1000)
+
+
+def fill_execution(message: pb.Execution, view: View) -> None:
+    """In place, which spares a copy of every step's text."""
+    message.id, message.status, message.sequence = view.id, _STATUSES[view.status], view.sequence
+    message.workflow_version, message.total_steps = view.version, view.total_steps
+    _fill_identity(message, view.identity)
+    for step in view.steps:
+        _fill_step(message.steps.add(), step)
+    for node_id, text in view.notifications:
+        message.notifications.add(node_id=node_id, message=text)
+    if view.warnings or view.note or view.next_page_token or view.branch_idle:
+        message.warnings.extend(view.warnings)
+        message.note, message.next_page_token, message.branch_idle = view.note, view.next_page_token, view.branch_idle
+    if view.meters:
+        message.result_json, message.artifacts_json = view.result, view.artifacts
+        message.result_omitted, message.meters_json = view.result_omitted, view.meters
+    if failure := view.failure:
+        error = message.error
+        error.name, error.message, error.node_id = failure.name, failure.message, failure.node
+        error.session_id = view.id + failure.session
+
+
+def listed(summary: Summary) -> pb.Execution:
+    message = pb.Execution(
+        id=str(summary.identity.id),
+        status=_STATUSES[Status(summary.status)],
+        workflow_version=summary.version,
+        note=summary.note,
+        sequence=summary.sequence,
+        create_time=timestamp(summary.created),
+        update_time=timestamp(summary.updated),
+    )
+    _fill_identity(message, summary.identity)
+    return message
+
+
+def event(it: Event) -> pb.Event:
+    id, origin = str(it.execution_id), it.origin
+    return pb.Event(
+        sequence=it.sequence,
+        type=it.type,
+        session_id=id + origin.path,
+        node_id=it.node_id,
+        payload_json=it.payload,
+        execution_id=id,
+        branch=origin.branch,
+        call_id=origin.call,
+        depth=origin.depth,
+        time=timestamp(it.time),
+        notice=it.type in NOTICES,
+    )
+
+
+def _fill_identity(message: pb.Execution, identity: Identity) -> None:
+    message.workflow = identity.workflow
+    if identity.labels:
+        message.labels.update(identity.labels)
+    if identity.project_id:
+        message.project_id = str(identity.project_id)
+
+
+def _fill_step(message: pb.Step, step: StepView) -> None:
+    shown = step.shown
+    message.id, message.node_id, message.session_id = step.id, step.node_id, step.session_id
+    message.branch, message.kind, message.reminder = step.branch, _KINDS[step.kind], step.reminder
+    message.directive, message.completion_condition = step.directive, shown.completion_condition
+    message.input_schema_json = shown.input_schema
+    for node_id, hint in step.teleports.items():
+        message.teleports.add(node_id=node_id, hint=hint)
+    if shown.destination:
+        message.command = step.command
+        message.delivery.CopyFrom(pb.Delivery(url=step.url, destination=shown.destination, paths=shown.paths))
+    if step.deadline:
+        message.deadline.FromMicroseconds(int(step.deadline * 1e6))

@@ -1,0 +1,133 @@
+"""Starts and stops one replica of the service."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from waypost.definition.policy import parse_ceiling
+from waypost.errors import Refusal
+from waypost.languages.faults import SourceError
+from waypost.languages.values import MIB
+from waypost.rpc import keys, materialize, notes, projects, sessions, tasks, workflows  # noqa: F401 (they fill CALLS)
+from waypost.rpc.calls import Door
+from waypost.runtime.assembly import Runtime
+from waypost.runtime.keys import Keys
+from waypost.runtime.projects import Projects
+from waypost.settings import Settings, StartupError, address
+from waypost.store import executions, schema
+from waypost.store.database import Database
+
+_DRAIN_SECONDS = 10
+_OPTIONS = [
+    # Above the largest valid request, so that one just past a limit is told which.
+    ("grpc.max_receive_message_length", 20 * MIB),
+    # Long polls and streams are often silent, so clients ping, and so does the server to find dead ones.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+@dataclass(frozen=True)
+class Service:
+    port: int
+    runtime: Runtime
+
+    @property
+    def healthy(self) -> bool:
+        return self.runtime.db.healthy
+
+
+@asynccontextmanager
+async def running_service(
+    settings: Settings, database_url: str, archive_url: str, *, reuse_port: bool = False
+) -> AsyncIterator[Service]:
+    """`archive_url` is what a token is appended to. Raises StartupError."""
+    try:
+        ceiling = parse_ceiling(settings.ceiling)
+    except SourceError as problem:
+        raise StartupError(f"WAYPOST_CEILING: {problem}") from None
+    async with AsyncExitStack() as stack:
+        db = await stack.enter_async_context(_database(database_url, settings.pool_size, settings.pooler))
+        try:
+            folders = Projects(db, settings.projects_base, settings.projects_root, settings.data_dir)
+        except ValueError as problem:
+            raise StartupError(str(problem)) from None
+        runtime = Runtime(db, folders, ceiling, archive_url, settings.cache_mib * MIB)
+        stack.push_async_callback(runtime.close)
+
+        limits = [
+            (f"grpc.server.max_pending_requests{hard}", 2 * settings.max_calls + 1000) for hard in ("", "_hard_limit")
+        ]
+        server = grpc.aio.server(options=[*_OPTIONS, *limits, ("grpc.so_reuseport", int(reuse_port))])
+        services = Door(runtime, settings.max_calls).handlers()
+        for name, methods in services.items():
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+        checks = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        port = _listen(server, settings)
+        await server.start()
+        reporter = asyncio.create_task(_report_health(checks, ["", *services], db))
+        try:
+            yield Service(port, runtime)
+        finally:
+            reporter.cancel()
+            await checks.enter_graceful_shutdown()
+            await asyncio.gather(server.stop(_DRAIN_SECONDS), runtime.drain())
+
+
+async def create_first_key(database_url: str, user: str, role: str, name: str = "") -> str:
+    async with _database(database_url, 1, pooler=True) as db:
+        return await Keys(db).create_first(user, role, name)
+
+
+async def prune(database_url: str, older_than: timedelta) -> int:
+    async with _database(database_url, 1, pooler=True) as db:
+        return await executions.prune(db, older_than)
+
+
+@asynccontextmanager
+async def _database(url: str, pool_size: int, pooler: bool) -> AsyncIterator[Database]:
+    db = Database(url, pool_size=pool_size, pooler=pooler)
+    try:
+        try:
+            await schema.prepare(db)
+            await db.open()
+        except (schema.Unusable, Refusal) as problem:
+            raise StartupError(str(problem)) from None
+        yield db
+    finally:
+        await db.close()
+
+
+def _listen(server: grpc.aio.Server, settings: Settings) -> int:
+    where = address(settings.host, settings.grpc_port)
+    try:
+        if settings.tls_key and settings.tls_cert:
+            pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+            return server.add_secure_port(where, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(where)
+    except (RuntimeError, OSError):
+        cause = (
+            "the port is busy, or the certificate or its key cannot be read"
+            if settings.tls_key
+            else "is the port busy?"
+        )
+        raise StartupError(f"cannot listen for gRPC on {where}: {cause} WAYPOST_GRPC_PORT sets another") from None
+
+
+async def _report_health(checks: "health.aio.HealthServicer", names: list[str], db: Database) -> None:
+    reply, told = health_pb2.HealthCheckResponse, None
+    while True:
+        if db.healthy != told:
+            told = db.healthy
+            for name in names:
+                await checks.set(name, reply.SERVING if told else reply.NOT_SERVING)
+        await asyncio.sleep(0.2)

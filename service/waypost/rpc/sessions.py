@@ -1,0 +1,135 @@
+"""SessionService."""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar
+
+from msgspec import structs
+
+from waypost.languages.schemas import Violation
+from waypost.languages.values import MIB
+from waypost.rpc import messages
+from waypost.rpc.calls import AGENTS, OWNERS, STEPPERS, Call, choice, serves
+from waypost.runtime import debugging
+from waypost.runtime.sessions import Position
+from waypost.runtime.views import View
+from waypost.v1 import execution_pb2
+from waypost.v1 import session_pb2 as pb
+
+_Reply = TypeVar(
+    "_Reply",
+    pb.StartResponse,
+    pb.CurrentStepResponse,
+    pb.StepResponse,
+    pb.ApproveResponse,
+    pb.ResumeResponse,
+    pb.CancelResponse,
+    pb.GetExecutionResponse,
+    pb.DebugResponse,
+)
+
+
+def _with(view: View, reply: _Reply) -> _Reply:
+    messages.fill_execution(reply.execution, view)
+    return reply
+
+
+def _violations(violations: Sequence[Violation]) -> list[execution_pb2.Violation]:
+    return [execution_pb2.Violation(path=it.path, message=it.message) for it in violations]
+
+
+def _position(position: Position) -> pb.Position:
+    return pb.Position(**structs.asdict(position))
+
+
+@serves("SessionService.Start", AGENTS)
+async def start(call: Call, it: pb.StartRequest) -> pb.StartResponse:
+    fields = (it.workflow, it.input_json, it.request_id, it.project_id, dict(it.labels), it.debug)
+    return _with(await call.runtime.sessions.start(call.caller, *fields), pb.StartResponse())
+
+
+@serves("SessionService.CurrentStep", STEPPERS)
+async def current_step(call: Call, it: pb.CurrentStepRequest) -> pb.CurrentStepResponse:
+    wait = call.patience(math.inf) if it.wait else 0
+    view = await call.runtime.sessions.current(call.caller, it.execution_id, it.branch, it.page_token, wait)
+    return _with(view, pb.CurrentStepResponse())
+
+
+@serves("SessionService.Step", STEPPERS)
+async def step(call: Call, it: pb.StepRequest) -> pb.StepResponse:
+    fields = (it.execution_id, it.step_id, it.input_json, it.teleport_to, it.branch)
+    answered = await call.runtime.sessions.step(call.caller, *fields)
+    return _with(
+        answered.view, pb.StepResponse(violations=_violations(answered.violations), replayed=answered.replayed)
+    )
+
+
+@serves("SessionService.Approve", OWNERS)
+async def approve(call: Call, it: pb.ApproveRequest) -> pb.ApproveResponse:
+    answered = await call.runtime.sessions.approve(call.caller, it.execution_id, it.step_id, it.approved, it.comment)
+    return _with(answered.view, pb.ApproveResponse(replayed=answered.replayed))
+
+
+@serves("SessionService.Resume", AGENTS)
+async def resume(call: Call, it: pb.ResumeRequest) -> pb.ResumeResponse:
+    fields = (it.execution_id, it.teleport_to, it.workflow_version, it.request_id)
+    return _with(await call.runtime.sessions.resume(call.caller, *fields), pb.ResumeResponse())
+
+
+@serves("SessionService.Cancel", AGENTS)
+async def cancel(call: Call, it: pb.CancelRequest) -> pb.CancelResponse:
+    return _with(await call.runtime.sessions.cancel(call.caller, it.execution_id, it.reason), pb.CancelResponse())
+
+
+@serves("SessionService.GetExecution", AGENTS)
+async def get_execution(call: Call, it: pb.GetExecutionRequest) -> pb.GetExecutionResponse:
+    view, summary, positions = await call.runtime.sessions.get(call.caller, it.execution_id)
+    times = execution_pb2.Execution(
+        create_time=messages.timestamp(summary.created), update_time=messages.timestamp(summary.updated)
+    )
+    return _with(view, pb.GetExecutionResponse(execution=times, positions=map(_position, positions)))
+
+
+@serves("SessionService.ListExecutions", AGENTS)
+async def list_executions(call: Call, it: pb.ListExecutionsRequest) -> pb.ListExecutionsResponse:
+    filters = (choice("status", execution_pb2.ExecutionStatus, it.status), it.workflow, dict(it.labels))
+    found, token = await call.runtime.sessions.page(call.caller, *filters, it.page_size, it.page_token)
+    return pb.ListExecutionsResponse(executions=map(messages.listed, found), next_page_token=token)
+
+
+@serves("SessionService.GetResult", AGENTS)
+async def get_result(call: Call, it: pb.GetResultRequest) -> AsyncIterator[pb.GetResultResponse]:
+    text = await call.runtime.sessions.result(call.caller, it.execution_id)
+    with call.door.holding(len(text)):
+        for offset in range(0, len(text), MIB):
+            yield pb.GetResultResponse(chunk=text[offset : offset + MIB])
+
+
+@serves("SessionService.Watch", AGENTS)
+async def watch(call: Call, it: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
+    async for event in call.runtime.events.watch(call.caller, it.execution_id, it.after):
+        yield pb.WatchResponse(event=messages.event(event))
+
+
+@serves("SessionService.WatchAll", OWNERS)
+async def watch_all(call: Call, it: pb.WatchAllRequest) -> AsyncIterator[pb.WatchAllResponse]:
+    async for event, cursor in call.runtime.events.watch_all(call.caller, it.types, it.cursor, it.from_now):
+        yield pb.WatchAllResponse(event=messages.event(event) if event else None, cursor=cursor)
+
+
+@serves("SessionService.Debug", OWNERS)
+async def debug(call: Call, it: pb.DebugRequest) -> pb.DebugResponse:
+    breakpoints = list(it.breakpoints.node_ids) if it.HasField("breakpoints") else None
+    action = choice("action", pb.DebugAction, it.action)
+    order = debugging.Order(
+        it.execution_id, action, it.count, breakpoints, list(it.drop), it.set_json, it.frame_id, list(it.names)
+    )
+    view, sight, rejected = await debugging.debug(call.runtime.executor, call.caller, order, it.request_id)
+    reply = pb.DebugResponse(
+        position=_position(sight.position) if sight.position else None,
+        variables_json=sight.variables,
+        omitted=sight.omitted,
+        breakpoints=pb.Breakpoints(node_ids=sight.breakpoints),
+        rejected=_violations(rejected),
+    )
+    return _with(view, reply)

@@ -1,0 +1,91 @@
+"""TaskService."""
+
+from waypost.rpc.calls import OWNERS, WORKERS, Call, serves
+from waypost.stages.contract import Argument, Contract
+from waypost.stages.registered import RegisteredStage
+from waypost.v1 import task_pb2 as pb
+
+_LONGEST_POLL = 60
+
+
+def _registered(it: pb.Stage) -> RegisteredStage:
+    arguments = {name: Argument(given.type or "any", given.required) for name, given in sorted(it.arguments.items())}
+    outputs = {name: kind or "any" for name, kind in sorted(it.outputs.items())}
+    limits = {
+        name: value for name in ("timeout_seconds", "lease_seconds", "max_deliveries") if (value := getattr(it, name))
+    }
+    contract = Contract(it.name, arguments, outputs, open_arguments=not arguments)
+    return RegisteredStage(contract, it.description, reserve=dict(sorted(it.reserve.items())), **limits)
+
+
+def _stage(stage: RegisteredStage) -> pb.Stage:
+    contract = stage.contract
+    return pb.Stage(
+        name=contract.name,
+        description=stage.description,
+        arguments={
+            name: pb.StageArgument(type=it.kind, required=it.required) for name, it in contract.arguments.items()
+        },
+        outputs=contract.outputs,
+        timeout_seconds=stage.timeout_seconds,
+        reserve=stage.reserve,
+        lease_seconds=stage.lease_seconds,
+        max_deliveries=stage.max_deliveries,
+    )
+
+
+@serves("TaskService.RegisterStage", OWNERS)
+async def register_stage(call: Call, it: pb.RegisterStageRequest) -> pb.RegisterStageResponse:
+    stage = _registered(it.stage)
+    await call.runtime.tasks.register(call.caller, stage)
+    return pb.RegisterStageResponse(stage=_stage(stage))
+
+
+@serves("TaskService.ListStages", OWNERS)
+async def list_stages(call: Call, it: pb.ListStagesRequest) -> pb.ListStagesResponse:
+    found, token = await call.runtime.tasks.stages(call.caller, it.page_size, it.page_token)
+    return pb.ListStagesResponse(stages=map(_stage, found), next_page_token=token)
+
+
+@serves("TaskService.DeleteStage", OWNERS)
+async def delete_stage(call: Call, it: pb.DeleteStageRequest) -> pb.DeleteStageResponse:
+    await call.runtime.tasks.delete_stage(call.caller, it.name)
+    return pb.DeleteStageResponse()
+
+
+@serves("TaskService.PollTask", WORKERS)
+async def poll_task(call: Call, it: pb.PollTaskRequest) -> pb.PollTaskResponse:
+    delivery = await call.runtime.tasks.poll(call.caller, it.stages, call.patience(_LONGEST_POLL))
+    if delivery is None:
+        return pb.PollTaskResponse()
+    lease, task = delivery.lease, delivery.task
+    message = pb.Task(
+        lease=str(lease),
+        key=lease.key,
+        stage=task.stage,
+        arguments_json=delivery.arguments,
+        execution_id=str(task.execution_id),
+        node_id=delivery.node_id,
+        delivery=task.delivery,
+        lease_seconds=task.lease_seconds,
+        timeout_seconds=task.timeout_seconds,
+    )
+    return pb.PollTaskResponse(task=message)
+
+
+@serves("TaskService.Heartbeat", WORKERS)
+async def heartbeat(call: Call, it: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+    reason = await call.runtime.tasks.heartbeat(call.caller, it.lease)
+    return pb.HeartbeatResponse(cancelled=reason is not None, reason=reason or "")
+
+
+@serves("TaskService.CompleteTask", WORKERS)
+async def complete_task(call: Call, it: pb.CompleteTaskRequest) -> pb.CompleteTaskResponse:
+    replayed = await call.runtime.tasks.complete(call.caller, it.lease, it.outputs_json, dict(it.charges))
+    return pb.CompleteTaskResponse(replayed=replayed)
+
+
+@serves("TaskService.FailTask", WORKERS)
+async def fail_task(call: Call, it: pb.FailTaskRequest) -> pb.FailTaskResponse:
+    replayed = await call.runtime.tasks.fail(call.caller, it.lease, it.error_name, it.message, dict(it.charges))
+    return pb.FailTaskResponse(replayed=replayed)

@@ -1,0 +1,1 @@
+"""The use cases: load, advance, commit. No process owns an execution, so any replica serves any call."""

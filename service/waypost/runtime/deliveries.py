@@ -1,0 +1,173 @@
+"""Serves a materialize step's files, as an archive or into an agent's context. Both routes check the same grant."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+from uuid import UUID
+
+from cachetools import LRUCache
+from msgspec import Struct
+
+from waypost.engine.frames import Place, Waits, in_branch
+from waypost.engine.graph import Graph, NoteReader, Workflow
+from waypost.engine.world import Need, Notes
+from waypost.errors import Reason, Refusal
+from waypost.languages.faults import Fault
+from waypost.languages.templates import Scope
+from waypost.languages.values import MIB, Json
+from waypost.materialize.archive import build_archive
+from waypost.materialize.files import MAX_CONTEXT_BYTES, File
+from waypost.nodes.materialize import Materialize
+from waypost.runtime import notes
+from waypost.runtime.copies import Copy
+from waypost.runtime.executor import Executor
+from waypost.runtime.keys import Caller
+from waypost.runtime.sessions import own_id
+from waypost.runtime.turns import Workshop
+from waypost.runtime.views import token_execution, token_hash
+from waypost.runtime.workflows import Workflows
+from waypost.store import grants
+from waypost.store.database import Database
+from waypost.store.grants import LiveGrant
+from waypost.store.lines import Batcher
+
+_Packed = TypeVar("_Packed")
+_RECENT_BYTES = 24 * MIB
+
+
+class _Visit(Struct):
+    """An open materialize step."""
+
+    node: Materialize
+    place: Place
+    variables: dict[str, Json]
+
+
+class Deliveries:
+    def __init__(self, db: Database, executor: Executor, workflows: Workflows, notes: notes.Notes) -> None:
+        self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
+        self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
+        self._workshop = Workshop(200)
+        self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
+            _RECENT_BYTES, lambda entry: len(entry[0])
+        )
+        """Archives that depend only on their step and a version. Downloads of one URL share the bytes."""
+
+    async def archive(self, token: str) -> bytes:
+        id = token_execution(token)
+        grant = await self._checks.submit((id, token_hash(token))) if id else None
+        visit = await self._visit(id, grant) if id and grant else None
+        if not (id and grant and visit):
+            raise Refusal(Reason.INVALID_TOKEN, "Invalid or expired materialize token")
+        key = (id, grant.step_id, grant.step_revision, grant.current_version_id)
+        if (entry := self._recent.get(key)) is None:
+            archive, version_id, used_notes = await self._render(grant, visit, build_archive)
+            entry = archive, version_id
+            if not used_notes:
+                self._recent[key] = entry
+        await self._mark(id, grant, entry[1])
+        return entry[0]
+
+    async def files(self, caller: Caller, execution_id: str, step_id: str) -> list[File]:
+        try:
+            id = own_id(caller, execution_id)
+            found = await self._executor.read(id, caller.user_id, 0, partial(_choose_step, caller, step_id))
+        except Refusal as refusal:
+            if refusal.reason not in (Reason.EXECUTION_NOT_FOUND, Reason.INVALID_REQUEST):
+                raise
+            found = None
+        grant = await grants.newest(self._db, id, found) if found else None
+        visit = await self._visit(id, grant) if grant else None
+        if not (grant and visit):
+            raise Refusal(
+                Reason.DELIVERY_REFUSED,
+                "there are no files to deliver: call CurrentStep, and try again if it shows a materialize step",
+            )
+        files, version_id, _ = await self._render(grant, visit, list)
+        if (size := sum(len(file.content) for file in files)) > MAX_CONTEXT_BYTES:
+            raise Refusal(
+                Reason.TOO_LARGE_FOR_CONTEXT,
+                f"the files have {size} bytes, and delivery into context is limited to 256 KiB; run the step's command",
+            )
+        await self._mark(id, grant, version_id)
+        return files
+
+    async def close(self) -> None:
+        await self._checks.close()
+        await self._marks.close()
+
+    async def _visit(self, id: UUID, grant: LiveGrant) -> _Visit | None:
+        def read(copy: Copy) -> _Visit | None:
+            frame = copy.state.waits.get(grant.step_id)
+            if not frame or not frame.wait or frame.suspended or frame.wait.revision != grant.step_revision:
+                return None
+            if frame.wait.due and frame.wait.due <= self._db.now():
+                return None
+            assert isinstance(frame.node, Materialize)
+            return _Visit(frame.node, frame.place, frame.vars.values.copy())
+
+        return await self._executor.read(id, grant.user_id, grant.nonce, read)
+
+    async def _render(
+        self, grant: LiveGrant, visit: _Visit, pack: Callable[[list[File]], _Packed]
+    ) -> tuple[_Packed, int, bool]:
+        """What `pack` makes of the files, the version that they came from, and whether they quote notes."""
+        own = visit.place.graph
+        current = await self._workflows.compiled(grant.current_version_id or own.version_id)
+        graph, node = _counterpart(current, visit)
+
+        def work(note: NoteReader) -> _Packed:
+            return pack(node.files.render(_scope(visit, graph, note)))
+
+        try:
+            try:
+                return await self._workshop.run(partial(work, _ask_for_notes)), graph.version_id, False
+            except Need:
+                notebook = await self._notes.notebook(grant.user_id)
+                return await self._workshop.run(partial(work, notebook.text)), graph.version_id, True
+        except Fault as fault:
+            raise Refusal(
+                Reason.ARCHIVE_FAILED, f"Materialize archive could not be generated: {fault.message}"
+            ) from None
+
+    async def _mark(self, id: UUID, grant: LiveGrant, version_id: int) -> None:
+        if not grant.served:
+            await self._marks.submit((id, grant.step_id, version_id))
+
+
+def _choose_step(caller: Caller, step_id: str, copy: Copy) -> str | None:
+    state = copy.state
+    if step_id:
+        frame = state.waits.get(step_id)
+        return step_id if frame and in_branch(frame.place.origin.branch, caller.branch) else None
+    waits = (state.frames[id].wait for _, id in state.open_steps(caller.branch))
+    ids = [wait.id for wait in waits if wait and wait.kind is Waits.MATERIALIZE]
+    if len(ids) > 1:
+        raise Refusal(Reason.STEP_ID_REQUIRED, f"{len(ids)} materialize steps are open; say which with step_id")
+    return ids[0] if ids else None
+
+
+def _counterpart(current: Workflow, visit: _Visit) -> tuple[Graph, Materialize]:
+    """The node in the workflow's current version, or the execution's own if that version has lost it."""
+    own = visit.place.graph
+    if current.version_id != own.version_id:
+        alike = [graph for graph in current.graphs if graph.key[0] == own.key[0]]
+        for graph in sorted(alike, key=lambda graph: graph.key != own.key):
+            if isinstance(node := graph.nodes.get(visit.node.id), Materialize):
+                return graph, node
+    return own, visit.node
+
+
+def _scope(visit: _Visit, graph: Graph, note: NoteReader) -> Scope:
+    own = visit.place.graph
+    fragments, fallback = own.fragments, own.inherited_defaults
+    if graph is not own:  # The variables are the execution's. A newer body may also use defaults that are new.
+        fragments, fallback = fragments.copy(), graph.defaults | graph.inherited_defaults
+        for name, default in fallback.items():
+            if isinstance(default, str):
+                fragments.add(name, default, is_default=True)
+    return Scope(visit.variables, visit.place.system, fragments, fallback, note)
+
+
+def _ask_for_notes(key: str) -> str:
+    raise Need(Notes())

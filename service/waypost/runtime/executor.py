@@ -1,0 +1,274 @@
+"""Applies a command to an execution: load, advance, commit. A race lost to another replica is run again here."""
+
+import asyncio
+import random
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from msgspec import Struct
+from prometheus_client import Counter
+
+from waypost.engine import storage
+from waypost.engine.run import Run
+from waypost.engine.world import Need, Notes, Question, World
+from waypost.errors import Reason, Refusal
+from waypost.runtime.copies import Copies, Copy
+from waypost.runtime.keys import no_execution
+from waypost.runtime.turns import Lanes
+from waypost.runtime.views import Lens, View, look
+from waypost.store import grants
+from waypost.store.commits import Committer, Identity, Write
+from waypost.store.database import Conflict, Database, StatementFailed
+from waypost.store.notes import NotesChanged
+from waypost.store.requests import Request, outcome_of
+
+_Outcome = TypeVar("_Outcome")
+
+BURST_SECONDS = 0.002
+"""The longest that automatic work keeps the event loop."""
+SLICE_SECONDS = 0.05
+"""The longest that it runs without a commit."""
+_NOTES_SLICE_SECONDS = 2.0
+"""A slice that has read notes runs on, so that a write that follows from the read commits with it."""
+TAKEOVER_SECONDS = 2.0
+"""How long other replicas leave due work to the one that has it."""
+_CONTENTION_SECONDS = 10.0
+
+_COMMITS = Counter("waypost_commits", "Commits of executions.")
+_CONFLICTS = Counter("waypost_conflicts", "Commits that lost a race, and were run again.")
+_NODES = Counter("waypost_nodes", "Nodes that were entered and committed.")
+
+
+class Job(Struct, Generic[_Outcome]):
+    id: UUID
+    user_id: int | None
+    """None for Waypost's own work."""
+    command: Callable[[Run], _Outcome]
+    """It may be run more than once. If it makes no event, nothing is committed."""
+    lens: Lens | None = None
+    answer: tuple[str, bytes] | tuple[None, None] = (None, None)
+    request: Request | None = None
+    create: Callable[[], Awaitable[tuple[Copy, int]]] | None = None
+    """Makes a new execution, and gives the revision of its project."""
+    reads: bool = False
+    """It is not expected to write, so the copy is checked first."""
+    drives: bool = False
+    """Advance even if the command does nothing."""
+
+
+class Repeated(Exception):
+    """The job's request was carried out before, on this execution."""
+
+    def __init__(self, id: UUID) -> None:
+        self.id = id
+
+
+class _Attempt(Struct):
+    """What one try at a job leaves for the next."""
+
+    copy: Copy | None
+    checked: bool = False
+    """The copy was read from the database during this job."""
+    project_revision: int = 0
+    grant_fault: str = ""
+    notes_lane: int | None = None
+
+
+class Executor:
+    def __init__(
+        self,
+        db: Database,
+        copies: Copies,
+        archive_url: str,
+        find: Callable[[Identity, Question[Any]], Awaitable[Any]],
+        committed: Callable[[Write, float | None], None],
+    ) -> None:
+        """`find` answers the engine's questions. `committed` hears of each write, and when its execution is due."""
+        self._db, self._copies, self._archive_url, self._find, self._committed = (
+            db,
+            copies,
+            archive_url,
+            find,
+            committed,
+        )
+        self._committer = Committer(db)
+        self._lanes, self._notes_lanes = Lanes[UUID](), Lanes[int]()
+        self._running: set[asyncio.Task[Any]] = set()
+
+    async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
+        """The view is of no use unless the job has a lens."""
+        await self._lanes.enter(job.id)
+        # A caller that gives up must not cut a commit short: its retry will find what was done.
+        return await asyncio.shield(self._spawn(self._run(job)))
+
+    async def read(self, id: UUID, user_id: int, nonce: int, reader: Callable[[Copy], _Outcome]) -> _Outcome:
+        """Look at an execution that the database has just said to be at this revision; 0 if it has not."""
+        await self._lanes.enter(id)
+        try:
+            copy = self._copies.take(id)
+            if copy is None or copy.nonce != nonce:
+                copy = await self._copies.current(id, user_id, copy)
+            self._copies.keep(copy)
+            if copy.identity.user_id != user_id:
+                raise no_execution()
+            return reader(copy)
+        finally:
+            self._lanes.leave(id)
+
+    async def close(self) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=5)
+        for task in self._running:
+            task.cancel()
+        await self._committer.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, _Outcome]) -> asyncio.Task[_Outcome]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.remove(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have left, and a refusal is then of no interest.
+
+    async def _run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
+        attempt = _Attempt(self._copies.take(job.id))
+        give_up, losses = self._db.now() + _CONTENTION_SECONDS, 0
+        try:
+            if attempt.copy and job.user_id not in (None, attempt.copy.identity.user_id):
+                raise no_execution()
+            while True:
+                try:
+                    if result := await self._try(job, attempt):
+                        return result
+                except Conflict as conflict:
+                    _CONFLICTS.inc()
+                    losses += 1
+                    if self._db.now() > give_up:
+                        raise Refusal(
+                            Reason.CONTENDED, "the execution is too busy; repeat the call unchanged"
+                        ) from None
+                    await self._back_off(job, attempt, conflict, losses)
+        finally:
+            copy = attempt.copy
+            if copy and copy.nonce and copy.spoiled is None and not copy.state.changed:
+                self._copies.keep(copy)
+            if attempt.notes_lane is not None:
+                self._notes_lanes.leave(attempt.notes_lane)
+            self._lanes.leave(job.id)
+
+    async def _back_off(self, job: Job[Any], attempt: _Attempt, conflict: Conflict, losses: int) -> None:
+        if isinstance(conflict, NotesChanged) and attempt.notes_lane is None and attempt.copy:
+            # Those that fight over one user's notes take turns, instead of all losing again.
+            await self._notes_lanes.enter(attempt.copy.identity.user_id)
+            attempt.notes_lane = attempt.copy.identity.user_id
+        elif losses > 1:
+            await asyncio.sleep(random.uniform(0, min(0.001 * losses, 0.05)))
+
+    async def _try(self, job: Job[_Outcome], attempt: _Attempt) -> tuple[_Outcome, View] | None:
+        """None if the copy turned out to be stale."""
+        copy = await self._prepare(job, attempt)
+        run = Run(copy.state, World(self._db.now, secrets.randbits(62) + 1, attempt.grant_fault))
+        attempt.copy, steps = None, copy.state.head.steps
+        try:
+            while True:
+                try:
+                    outcome = job.command(run)
+                    break
+                except Need as need:
+                    run.world.answers[need.question] = await self._find(copy.identity, need.question)
+        except Refusal:
+            if not (run.events or copy.state.changed):
+                attempt.copy = copy
+            if attempt.checked or not await self._is_stale(job, attempt):
+                raise
+            return None
+        if run.events or copy.state.changed or job.drives:
+            await self._advance(run, copy.identity)
+        if run.events or copy.state.changed or copy.state.removed:
+            if view := await self._commit(job, attempt, copy, run):
+                _NODES.inc(copy.state.head.steps - steps)
+            return (outcome, view) if view else None
+        # An answer that writes nothing has no commit to vouch for it.
+        attempt.copy = copy
+        if not attempt.checked and await self._is_stale(job, attempt):
+            return None
+        view = look(run, copy.identity, job.lens or _NO_STEPS, self._archive_url)
+        if view.grants:
+            await grants.issue(self._db, job.id, copy.identity.user_id, view.grants)
+        return outcome, view
+
+    async def _prepare(self, job: Job[Any], attempt: _Attempt) -> Copy:
+        copy = attempt.copy
+        if job.create is None and (copy is None or copy.spoiled is not None or (job.reads and not attempt.checked)):
+            await self._is_stale(job, attempt)
+        # After the state, so that a request that has just been carried out is never refused for its own effect.
+        if job.request and (earlier := await outcome_of(self._db, job.request)):
+            raise Repeated(UUID(bytes=earlier))
+        if job.create:
+            attempt.copy, attempt.project_revision = await job.create()
+            attempt.checked = True
+        assert attempt.copy
+        return attempt.copy
+
+    async def _is_stale(self, job: Job[Any], attempt: _Attempt) -> bool:
+        copy, attempt.copy = attempt.copy, None
+        attempt.copy, attempt.checked = await self._copies.current(job.id, job.user_id, copy), True
+        return attempt.copy is not copy
+
+    async def _advance(self, run: Run, identity: Identity) -> None:
+        clock, answers = self._db.now, run.world.answers
+        began = now = clock()
+        while True:
+            try:
+                if not run.advance(now + BURST_SECONDS):
+                    return
+                if clock() - began > (_NOTES_SLICE_SECONDS if _NOTES in answers else SLICE_SECONDS):
+                    return
+                await asyncio.sleep(0)
+            except Need as need:
+                answers[need.question] = await self._find(identity, need.question)
+            now = clock()
+
+    async def _commit(self, job: Job[Any], attempt: _Attempt, copy: Copy, run: Run) -> View | None:
+        """None if it must be tried again, with a failure to store the grants as the error of their nodes."""
+        state, due = copy.state, run.close()
+        view = look(run, copy.identity, job.lens or _NO_STEPS, self._archive_url)
+        changes, notebook = storage.save(run), run.world.answers.get(_NOTES)
+        write = Write(
+            copy.identity,
+            copy.nonce,
+            run.world.nonce,
+            state.workflow.version_id,
+            view.status,
+            due if due is None else max(due, self._db.now() + TAKEOVER_SECONDS),
+            state.head.note,
+            storage.has_parts(state),
+            changes,
+            view.grants,
+            job.answer,
+            job.request,
+            notebook if notebook and notebook.changed else None,
+            attempt.project_revision,
+        )
+        attempt.copy, copy.spoiled = copy, changes.parts.keys()
+        try:
+            await self._committer.commit(write)
+        except StatementFailed as failure:
+            if not view.grants:
+                raise
+            attempt.grant_fault = failure.cause
+            return None
+        copy.sequence, copy.nonce, copy.spoiled = changes.sequence, write.nonce, None
+        _COMMITS.inc()
+        self._committed(write, due)
+        return view
+
+
+_NOTES = Notes()
+_NO_STEPS = Lens(branch="\0", grants=False)
+"""No branch has this name."""

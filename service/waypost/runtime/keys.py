@@ -1,0 +1,146 @@
+"""Who is calling, and the keys that say so."""
+
+import base64
+import hmac
+import secrets
+from collections.abc import Sequence
+from enum import StrEnum
+from hashlib import sha256
+from uuid import UUID
+
+from cachetools import TTLCache
+from msgspec import Struct
+
+from waypost.errors import Reason, Refusal
+from waypost.runtime.inputs import FIRST_ID, Paging, new_id, read_id, read_name, read_request, read_text
+from waypost.store import executions, keys
+from waypost.store.database import Database, Queryable
+from waypost.store.keys import Key
+from waypost.store.requests import once
+
+TRUST_SECONDS = 2
+"""How long a replica goes on trusting a key that it has looked up."""
+_BOUND_SECONDS = 3600
+_PREFIX = "wp_"
+
+
+class Role(StrEnum):
+    OWNER = "owner"
+    AGENT = "agent"
+    WORKER = "worker"
+    BOUND = "bound"
+    """An agent key that is good for one execution."""
+
+
+class Caller(Struct, frozen=True):
+    user_id: int
+    user: str
+    role: Role
+    execution_id: UUID | None
+    branch: str
+    expires: float | None
+    secret: str
+
+    def __repr__(self) -> str:
+        return f"Caller({self.user!r}, {self.role})"
+
+
+def no_execution() -> Refusal:
+    return Refusal(Reason.EXECUTION_NOT_FOUND, "there is no such execution; ListExecutions shows yours")
+
+
+class Keys:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._trusted: TTLCache[str, Caller] = TTLCache(10_000, TRUST_SECONDS)
+
+    async def authenticate(self, secret: str) -> Caller:
+        try:
+            caller: Caller | None = self._trusted[secret]
+        except KeyError:
+            caller = await self._look_up(secret)
+        if caller is None or (caller.expires and caller.expires <= self._db.now()):
+            raise Refusal(
+                Reason.INVALID_KEY,
+                "send `authorization: Bearer <key>` with a key that is neither revoked nor expired; "
+                "`waypost keys create` makes one",
+            )
+        return caller
+
+    async def _look_up(self, secret: str) -> Caller | None:
+        found = await keys.use(self._db, _hash(secret)) if secret.startswith(_PREFIX) else None
+        if found is None:
+            return None
+        key, user = found
+        role = Role.BOUND if key.execution_id else Role(key.role)
+        expires = key.expires.timestamp() if key.expires else None
+        caller = self._trusted[secret] = Caller(key.user_id, user, role, key.execution_id, key.branch, expires, secret)
+        return caller
+
+    async def create_first(self, user: str, role: str, name: str = "") -> str:
+        """For an operator, who needs no key. The user is made if there is none."""
+        _check_role(role)
+        secret = _secret(secrets.token_bytes(32))
+        async with self._db.transaction() as db:
+            user_id = await keys.ensure_user(db, read_name("user", user))
+            await keys.create(db, new_id(), user_id, _hash(secret), read_name("name", name, required=False), role)
+        return secret
+
+    async def create(
+        self, caller: Caller, name: str, role: str, execution_id: str, branch: str, seconds: int, request_id: str
+    ) -> tuple[Key, str]:
+        read_name("name", name, required=False)
+        bound_to = read_id("execution_id", execution_id) if execution_id else None
+        role = role or (Role.AGENT if bound_to else "")
+        _check_role(role)
+        if (bound_to and role != Role.AGENT) or (branch and not bound_to):
+            raise Refusal(
+                Reason.INVALID_REQUEST, "a key for a branch needs execution_id, and a bound key is an agent's"
+            )
+        if seconds < 0 or "\0" in read_text("branch", branch, 1024):
+            raise Refusal(Reason.INVALID_REQUEST, "ttl_seconds must not be negative, and branch must hold no NUL")
+
+        def secret(outcome: bytes) -> str:
+            # A repeat must give the same secret, which is not stored. It takes both the caller's key and a stored
+            # salt to derive it.
+            return _secret(hmac.digest(caller.secret.encode(), outcome, "sha256"))
+
+        async def make(db: Queryable) -> bytes:
+            if bound_to and not await executions.summary(db, caller.user_id, bound_to):
+                raise no_execution()
+            id = new_id()
+            outcome, lifetime = id.bytes + secrets.token_bytes(32), seconds or (_BOUND_SECONDS if bound_to else None)
+            await keys.create(db, id, caller.user_id, _hash(secret(outcome)), name, role, bound_to, branch, lifetime)
+            return outcome
+
+        fields = (_hash(caller.secret), name, role, bound_to, branch, seconds)
+        outcome = await once(self._db, read_request(caller.user_id, request_id, "CreateKey", *fields), make)
+        return _found(await keys.get(self._db, UUID(bytes=outcome[:16]))), secret(outcome)
+
+    async def page(self, caller: Caller, page_size: int, page_token: str) -> tuple[Sequence[Key], str]:
+        paging = Paging(page_size, page_token, FIRST_ID)
+        return paging.cut(await keys.page(self._db, caller.user_id, paging.after, paging.limit), lambda key: key.id)
+
+    async def revoke(self, caller: Caller, key_id: str) -> Key:
+        key = _found(await keys.revoke(self._db, caller.user_id, read_id("key_id", key_id)))
+        self._trusted.clear()
+        return key
+
+
+def _check_role(role: str) -> None:
+    if role not in (Role.OWNER, Role.AGENT, Role.WORKER):
+        raise Refusal(Reason.INVALID_REQUEST, "role must be owner, agent or worker")
+
+
+def _found(key: Key | None) -> Key:
+    if key is None:
+        raise Refusal(Reason.KEY_NOT_FOUND, "there is no such key; ListKeys shows yours")
+    return key
+
+
+def _secret(random: bytes) -> str:
+    return _PREFIX + base64.urlsafe_b64encode(random).decode().rstrip("=")
+
+
+def _hash(secret: str) -> bytes:
+    return sha256(secret.encode()).digest()

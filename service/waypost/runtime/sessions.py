@@ -1,0 +1,335 @@
+"""The calls that drive an execution."""
+
+import re
+from collections.abc import Callable, Sequence
+from uuid import UUID
+
+from msgspec import Struct, structs
+
+from waypost.engine import budget, commands
+from waypost.engine.frames import ROOT, Frame, Wait, Waits, in_branch
+from waypost.engine.run import Run
+from waypost.engine.state import ENDED, State, Status, StepKey
+from waypost.errors import Reason, Refusal
+from waypost.languages.faults import Fault
+from waypost.languages.schemas import Violation
+from waypost.languages.values import encode, to_text
+from waypost.runtime.copies import Copies, Copy
+from waypost.runtime.executor import Executor, Job, Repeated
+from waypost.runtime.inputs import (
+    LAST_ID,
+    Paging,
+    digest,
+    new_id,
+    read_id,
+    read_json,
+    read_name,
+    read_object,
+    read_request,
+    read_text,
+    read_token,
+)
+from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, Role, no_execution
+from waypost.runtime.projects import Projects
+from waypost.runtime.turns import Signals
+from waypost.runtime.views import Lens, View
+from waypost.runtime.workflows import Workflows
+from waypost.store import executions, journal
+from waypost.store.commits import Identity
+from waypost.store.database import Database
+from waypost.store.executions import Summary
+
+MAX_LABELS = 32
+_WAIT_ID = re.compile(r"([0-9]{1,15})-[0-9a-f]{1,16}")
+
+
+class Answered(Struct):
+    view: View
+    violations: Sequence[Violation] = ()
+    replayed: bool = False
+
+
+class Position(Struct):
+    frame_id: int
+    node_id: str
+    session_id: str
+    branch: str
+    graph: str
+
+    @classmethod
+    def of(cls, state: State, frame: Frame) -> "Position":
+        graph, origin = frame.place.graph, frame.place.origin
+        name = graph.name or ("" if frame.place.session == ROOT else graph.workflow)
+        return cls(frame.id, frame.node.id, state.id + origin.path, origin.branch, name)
+
+
+class Sessions:
+    def __init__(
+        self,
+        db: Database,
+        executor: Executor,
+        copies: Copies,
+        workflows: Workflows,
+        projects: Projects,
+        keys: Keys,
+        progress: Signals[UUID],
+    ) -> None:
+        self._db, self._executor, self._copies, self._workflows = db, executor, copies, workflows
+        self._projects, self._keys, self._progress = projects, keys, progress
+
+    async def start(
+        self,
+        caller: Caller,
+        name: str,
+        input_json: str,
+        request_id: str,
+        project_id: str,
+        labels: dict[str, str],
+        debug: bool,
+    ) -> View:
+        if debug:
+            _need_owner(caller, "debug")
+        variables, project = (
+            read_object("input_json", input_json),
+            read_id("project_id", project_id) if project_id else None,
+        )
+        request = read_request(caller.user_id, request_id, "Start", name, variables, project, labels, debug)
+        identity = Identity(new_id(self._db.now()), caller.user_id, name, _checked_labels(labels), project)
+        root = ""
+
+        async def create() -> tuple[Copy, int]:
+            nonlocal root
+            workflow = await self._workflows.compiled((await self._workflows.find(caller, name)).id)
+            root, revision = await self._projects.locate(caller.user_id, project) if project else ("", 0)
+            return Copy(identity, State(str(identity.id), caller.user, workflow, self._copies.ceiling)), revision
+
+        def begin(run: Run) -> None:
+            try:
+                commands.start(run, variables, project_root=root, debug=debug)
+            except Fault as fault:
+                raise Refusal(Reason.INVALID_INPUT, fault.message) from None
+
+        return await self._once(Job(identity.id, caller.user_id, begin, Lens(), request=request, create=create))
+
+    async def current(self, caller: Caller, execution_id: str, branch: str, page_token: str, wait: float) -> View:
+        """`wait` is how many seconds it may wait."""
+        id = own_id(caller, execution_id)
+        after: StepKey | None = read_token("page_token", page_token, StepKey) if page_token else None
+        job = Job(id, caller.user_id, _nothing, Lens(_narrowed(caller, branch), after), reads=True)
+        until, was_live = self._db.now() + wait, False
+        while True:
+            _, view = await self._executor.run(job)
+            settled = view.total_steps or view.status not in (Status.RUNNING, Status.WAITING)
+            if settled or (was_live and view.branch_idle) or self._db.now() >= until:
+                return _redacted(caller, view)
+            was_live = not view.branch_idle
+            while (left := until - self._db.now()) > 0:
+                woken = await self._progress.wait([id], view.sequence, min(left, TRUST_SECONDS))
+                await self._keys.authenticate(caller.secret)
+                if woken:
+                    break
+
+    async def step(
+        self, caller: Caller, execution_id: str, step_id: str, input_json: str, teleport_to: str, branch: str
+    ) -> Answered:
+        answer = {} if teleport_to else read_json("input_json", input_json)
+
+        def apply(run: Run, frame: Frame, wait: Wait) -> list[Violation]:
+            if teleport_to:
+                if not in_branch(
+                    commands.teleport_base(run.state, frame, teleport_to).place.origin.branch, caller.branch
+                ):
+                    raise Refusal(
+                        Reason.ROLE_FORBIDS, "this key is bound to a branch, and the teleport leads out of it"
+                    )
+                commands.teleport(run, frame, teleport_to, owner=caller.role is Role.OWNER)
+                return []
+            if wait.kind is Waits.LOCK:
+                raise Refusal(Reason.LOCK_NEEDS_APPROVAL, "this step is a lock; wait until an owner calls Approve")
+            return commands.answer(run, frame, wait, answer)
+
+        lens = Lens(_narrowed(caller, branch))
+        return await self._answer(caller, execution_id, step_id, digest(answer, teleport_to), lens, apply)
+
+    async def approve(self, caller: Caller, execution_id: str, step_id: str, approved: bool, comment: str) -> Answered:
+        decision = {"approved": approved, "comment": read_text("comment", comment), "step_id": step_id}
+
+        def apply(run: Run, frame: Frame, wait: Wait) -> list[Violation]:
+            if wait.kind is not Waits.LOCK:
+                raise Refusal(Reason.NOT_A_LOCK, "this step is not a lock; answer it with Step")
+            return commands.answer(run, frame, wait, decision)
+
+        return await self._answer(caller, execution_id, step_id, digest(decision), Lens(), apply)
+
+    async def _answer(
+        self,
+        caller: Caller,
+        execution_id: str,
+        step_id: str,
+        fingerprint: bytes,
+        lens: Lens,
+        apply: Callable[[Run, Frame, Wait], list[Violation]],
+    ) -> Answered:
+        id = own_id(caller, execution_id)
+        if not step_id:
+            raise Refusal(Reason.STEP_ID_REQUIRED, "step_id is required; CurrentStep shows the open steps")
+
+        def command(run: Run) -> list[Violation] | None:
+            found = commands.open_step(run, step_id)
+            return apply(run, *found) if found and in_branch(found[0].place.origin.branch, caller.branch) else None
+
+        violations, view = await self._executor.run(Job(id, caller.user_id, command, lens, (step_id, fingerprint)))
+        if violations is not None:
+            return Answered(_redacted(caller, view), violations)
+        accepted = await accepted_answer(self._db, id, step_id)
+        if accepted == fingerprint:
+            return Answered(_redacted(caller, view), replayed=True)
+        if accepted:
+            raise Refusal(
+                Reason.STEP_ALREADY_ANSWERED, "this step took a different answer; call CurrentStep for the open one"
+            )
+        if view.status is Status.FAILED:
+            raise Refusal(
+                Reason.EXECUTION_FAILED, "the execution has failed, and its steps wait until Resume is called"
+            )
+        if view.status in ENDED:
+            raise ended(view.status)
+        raise Refusal(
+            Reason.STEP_NOT_OPEN, "no such step is open: it may have timed out or been cancelled; call CurrentStep"
+        )
+
+    async def resume(self, caller: Caller, execution_id: str, teleport_to: str, version: int, request_id: str) -> View:
+        id, newer = own_id(caller, execution_id), None
+        if version:
+            _need_owner(caller, "resume on another version")
+            name = (await self._summary(caller, id)).identity.workflow
+            newer = await self._workflows.compiled((await self._workflows.find(caller, name, version)).id)
+
+        def command(run: Run) -> None:
+            state = run.state
+            if state.status is not Status.FAILED:
+                raise Refusal(
+                    Reason.EXECUTION_NOT_FAILED, f"the execution is {state.status}, and only a failed one resumes"
+                )
+            if newer and newer.version < state.workflow.version:
+                raise Refusal(
+                    Reason.VERSION_DOES_NOT_FIT, f"the execution already follows version {state.workflow.version}"
+                )
+            if newer and newer.version > state.workflow.version:
+                commands.repair(run, newer)
+            commands.resume(run, teleport_to, owner=caller.role is Role.OWNER)
+
+        request = read_request(caller.user_id, request_id, "Resume", id, teleport_to, version)
+        return await self._once(Job(id, caller.user_id, command, Lens(), request=request, reads=True))
+
+    async def cancel(self, caller: Caller, execution_id: str, reason: str) -> View:
+        read_text("reason", reason)
+
+        def command(run: Run) -> None:
+            if not run.state.head.outcome:
+                commands.cancel(run, reason)
+            elif run.state.head.outcome is not Status.CANCELLED:
+                raise ended(run.state.status)
+
+        return await self._once(Job(own_id(caller, execution_id), caller.user_id, command, Lens()))
+
+    async def get(self, caller: Caller, execution_id: str) -> tuple[View, Summary, list[Position]]:
+        id = own_id(caller, execution_id)
+
+        def command(run: Run) -> tuple[list[Position], str]:
+            state = run.state
+            positions = [Position.of(state, state.frames[id]) for id in sorted(state.frames)[:100]]
+            return positions, to_text(budget.report(state))
+
+        (positions, meters), view = await self._executor.run(
+            Job(id, caller.user_id, command, Lens(grants=False), reads=True)
+        )
+        return structs.replace(view, meters=meters), await self._summary(caller, id), positions
+
+    async def page(
+        self, caller: Caller, status: str, workflow: str, labels: dict[str, str], page_size: int, page_token: str
+    ) -> tuple[Sequence[Summary], str]:
+        paging = Paging(page_size, page_token, LAST_ID)
+        filters = (status, read_name("workflow", workflow, required=False), _checked_labels(labels))
+        found = await executions.page(self._db, caller.user_id, *filters, paging.after, paging.limit)
+        return paging.cut(found, lambda it: it.identity.id, lambda it: 3000 + 1400 * len(it.identity.labels))
+
+    async def result(self, caller: Caller, execution_id: str) -> bytes:
+        def read(copy: Copy) -> bytes:
+            head = copy.state.head
+            if not head.outcome:
+                raise Refusal(
+                    Reason.EXECUTION_NOT_ENDED, f"the execution is {copy.state.status}, so it has no result yet"
+                )
+            return encode(head.ending or {"result": None, "artifacts": None})
+
+        return await self._executor.read(own_id(caller, execution_id), caller.user_id, 0, read)
+
+    async def _once(self, job: Job[None]) -> View:
+        try:
+            return (await self._executor.run(job))[1]
+        except Repeated as repeated:
+            return (await self._executor.run(Job(repeated.id, job.user_id, _nothing, job.lens, reads=True)))[1]
+
+    async def _summary(self, caller: Caller, id: UUID) -> Summary:
+        if (summary := await executions.summary(self._db, caller.user_id, id)) is None:
+            raise no_execution()
+        return summary
+
+
+async def accepted_answer(db: Database, id: UUID, wait_id: str) -> bytes | None:
+    """The digest of what a step or a task took, if it took anything."""
+    opened = _WAIT_ID.fullmatch(wait_id)
+    return await journal.answer_digest(db, id, wait_id, int(opened[1])) if opened else None
+
+
+def own_id(caller: Caller, execution_id: str) -> UUID:
+    id = read_id("execution_id", execution_id)
+    if caller.execution_id and caller.execution_id != id:
+        raise no_execution()
+    return id
+
+
+def ended(status: Status) -> Refusal:
+    return Refusal(Reason.EXECUTION_ENDED, f"the execution has ended as {status}; start a new one")
+
+
+def _nothing(run: Run) -> None:
+    pass
+
+
+def _need_owner(caller: Caller, action: str) -> None:
+    if caller.role is not Role.OWNER:
+        raise Refusal(Reason.ROLE_FORBIDS, f"only an owner key may {action}")
+
+
+def _narrowed(caller: Caller, branch: str) -> str:
+    if branch and not in_branch(branch, caller.branch):
+        raise Refusal(Reason.ROLE_FORBIDS, "this key is bound to another branch")
+    return branch or caller.branch
+
+
+def _redacted(caller: Caller, view: View) -> View:
+    """A bound key sees its steps and the status. The rest may hold what other agents answered."""
+    if caller.role is not Role.BOUND:
+        return view
+    return structs.replace(
+        view,
+        identity=structs.replace(view.identity, labels={}, project_id=None),
+        failure=view.failure and structs.replace(view.failure, message="", node="", session=""),
+        note="",
+        warnings=(),
+        result="",
+        artifacts="",
+        result_omitted=False,
+        meters="",
+    )
+
+
+def _checked_labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS or any("=" in name for name in labels):
+        raise Refusal(Reason.INVALID_REQUEST, f"labels has at most {MAX_LABELS} entries, and no '=' in a name")
+    for name, value in labels.items():
+        read_name("a label's name", name, 63)
+        read_name("a label's value", value, 255, required=False)
+    return labels

@@ -1,0 +1,124 @@
+"""Ways for calls to wait: for their turn, for a worker thread, and for news."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from waypost.errors import Reason, Refusal
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Result = TypeVar("_Result")
+_Levels = Callable[[Sequence[_Key]], Awaitable[Mapping[_Key, int]]]
+_POLL_SECONDS = 0.05
+"""How soon a waiting call hears of another replica's commit."""
+
+
+class Lanes(Generic[_Key]):
+    """A first-come lock for each key, which costs nothing while nobody holds it."""
+
+    def __init__(self) -> None:
+        self._queues: dict[_Key, deque[asyncio.Future[None]] | None] = {}
+
+    async def enter(self, key: _Key) -> None:
+        if key not in self._queues:
+            self._queues[key] = None
+            return
+        queue = self._queues[key] = self._queues[key] or deque()
+        queue.append(turn := asyncio.get_running_loop().create_future())
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.leave(key)
+            raise
+
+    def leave(self, key: _Key) -> None:
+        queue = self._queues[key]
+        while queue:
+            if not (turn := queue.popleft()).cancelled():
+                turn.set_result(None)
+                return
+        del self._queues[key]
+
+
+class Workshop:
+    """Runs heavy pure work in a thread, one piece at a time, and refuses more than it has room to queue."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._bench = room, asyncio.Lock()
+
+    async def run(self, work: Callable[[], _Result], weight: int = 1) -> _Result:
+        if self._room <= 0:
+            raise Refusal(Reason.OVERLOADED, "the server has too much such work queued; try again in a moment")
+        self._room -= weight
+        try:
+            await self._bench.acquire()
+        finally:
+            self._room += weight
+        job = asyncio.get_running_loop().run_in_executor(None, work)
+        # A thread cannot be cancelled, so the bench stays taken until it is done, even if the caller has left.
+        job.add_done_callback(lambda _: self._bench.release())
+        return await asyncio.shield(job)
+
+
+class Signals(Generic[_Key]):
+    """Calls that wait for a key's level to pass a mark. This replica's commits wake them at once. For other
+    replicas' there is one query for all of them, and none while nobody waits."""
+
+    def __init__(self, levels: _Levels[_Key] | None = None) -> None:
+        """Without `levels`, only this replica's commits wake anyone."""
+        self._levels = levels
+        self._waiting: dict[_Key, dict[asyncio.Future[None], int]] = {}
+        self._poller: asyncio.Task[None] | None = None
+        self._closed = False
+
+    async def wait(self, keys: Collection[_Key], mark: int, seconds: float) -> bool:
+        """False if the time ran out."""
+        if self._closed:
+            raise Refusal(Reason.SHUTTING_DOWN, "this server is stopping; repeat the call")
+        loop = asyncio.get_running_loop()
+        woken: asyncio.Future[None] = loop.create_future()
+        for key in keys:
+            self._waiting.setdefault(key, {})[woken] = mark
+        if self._levels and self._poller is None:
+            self._poller = loop.create_task(self._poll(self._levels))
+        try:
+            async with asyncio.timeout(seconds):
+                await woken
+        except TimeoutError:
+            return False
+        finally:
+            for key in keys:
+                del self._waiting[key][woken]
+                if not self._waiting[key]:
+                    del self._waiting[key]
+        return True
+
+    def raise_to(self, key: _Key, level: int, most: int = -1) -> None:
+        """Wake those whose mark is below the level: all, or the first `most`."""
+        if key in self._waiting:
+            for woken, mark in self._waiting[key].items():
+                if most and mark < level and not woken.done():
+                    woken.set_result(None)
+                    most -= 1
+
+    def close(self) -> None:
+        self._closed = True
+        for key in self._waiting:
+            self.raise_to(key, 1 << 63)
+        if self._poller:
+            self._poller.cancel()
+
+    async def _poll(self, levels: _Levels[_Key]) -> None:
+        try:
+            while True:
+                await asyncio.sleep(_POLL_SECONDS)
+                if not self._waiting:
+                    return
+                with suppress(Refusal):  # The waiters meet the same fault when they next look.
+                    for key, level in (await levels(list(self._waiting))).items():
+                        self.raise_to(key, level)
+        finally:
+            self._poller = None

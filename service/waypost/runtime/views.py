@@ -1,0 +1,166 @@
+"""What a reply says of an execution. It is made while the lane is held, and shares nothing that changes later."""
+
+import base64
+import secrets
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from uuid import UUID
+
+from msgspec import Struct
+
+from waypost.engine import budget, commands
+from waypost.engine.frames import Failure, Frame, Wait, Waits, in_branch
+from waypost.engine.graph import Shown
+from waypost.engine.run import Run
+from waypost.engine.state import State, Status, StepKey
+from waypost.languages.values import KIB, MIB, encode, to_text
+from waypost.materialize.command import command, directive
+from waypost.materialize.files import GRANT_SECONDS
+from waypost.nodes.steps import STEPS_IN_A_REPLY
+from waypost.runtime.inputs import write_token
+from waypost.store.commits import Identity
+from waypost.store.grants import Grant
+
+# With one step of the largest size, and the rest, these keep a reply within a default client's 4 MiB.
+_STEP_BYTES = 3 * MIB
+_NOTIFICATION_BYTES = 512 * KIB
+_RESULT_BYTES = MIB
+
+
+class Lens(Struct, frozen=True):
+    """Which steps a reply shows."""
+
+    branch: str = ""
+    after: StepKey | None = None
+    grants: bool = True
+
+
+class StepView(Struct):
+    id: str
+    node_id: str
+    session_id: str
+    branch: str
+    kind: Waits
+    directive: str
+    shown: Shown
+    reminder: str
+    teleports: Mapping[str, str]
+    deadline: float
+    url: str = ""
+    command: str = ""
+
+
+class View(Struct):
+    identity: Identity
+    id: str
+    version: int
+    status: Status
+    sequence: int
+    note: str
+    warnings: Sequence[str]
+    failure: Failure | None
+    branch_idle: bool
+    steps: list[StepView] = []
+    grants: list[Grant] = []
+    total_steps: int = 0
+    next_page_token: str = ""
+    notifications: list[tuple[str, str]] = []
+    result: str = ""
+    artifacts: str = ""
+    result_omitted: bool = False
+    meters: str = ""
+
+
+def look(run: Run, identity: Identity, lens: Lens, archive_url: str) -> View:
+    state, head = run.state, run.state.head
+    idle = bool(lens.branch) and not state.has_branch(lens.branch)
+    sequence = state.sequence + len(run.events)
+    view = View(
+        identity,
+        state.id,
+        state.workflow.version,
+        state.status,
+        sequence,
+        head.note,
+        tuple(head.warnings),
+        head.failure,
+        idle,
+    )
+    if state.open:
+        _add_steps(view, run, lens, archive_url if lens.grants and not run.world.grant_fault else "")
+    room = _NOTIFICATION_BYTES
+    for branch, node, message in run.notifications:
+        if in_branch(branch, lens.branch) and (room := room - len(message.encode()) - len(node) - 16) >= 0:
+            view.notifications.append((node, message))
+    if head.outcome:
+        _add_result(view, state)
+    return view
+
+
+def _add_steps(view: View, run: Run, lens: Lens, archive_url: str) -> None:
+    state = run.state
+    keys = state.open_steps(lens.branch)
+    first, room = bisect_right(keys, lens.after) if lens.after else 0, _STEP_BYTES
+    for _, id in keys[first : first + STEPS_IN_A_REPLY]:
+        frame = state.frames[id]
+        wait = frame.wait
+        assert wait
+        step = _step(state, frame, wait, run.shown.get(wait.id) or commands.show(frame, wait))
+        grant = _deliver(step, view.identity.id, frame, wait, archive_url) if wait.kind is Waits.MATERIALIZE else None
+        if len(keys) > 1 and (room := room - len(encode(step))) < 0 and view.steps:
+            break
+        view.steps.append(step)
+        if grant:
+            view.grants.append(grant)
+    view.total_steps, last = len(keys), first + len(view.steps)
+    if last < len(keys):
+        view.next_page_token = write_token(keys[last - 1])
+
+
+def _step(state: State, frame: Frame, wait: Wait, shown: Shown) -> StepView:
+    origin = frame.place.origin
+    return StepView(
+        wait.id,
+        frame.node.id,
+        state.id + origin.path,
+        origin.branch,
+        wait.kind,
+        shown.directive,
+        shown,
+        state.workflow.root.reminder or frame.place.graph.reminder,
+        commands.teleports(state, frame),
+        wait.due,
+    )
+
+
+def _deliver(step: StepView, id: UUID, frame: Frame, wait: Wait, archive_url: str) -> Grant | None:
+    grant = None
+    if archive_url:
+        # The execution's id leads the 256 random bits, so that a download finds its rows by the same key as a step.
+        token = base64.urlsafe_b64encode(id.bytes + secrets.token_bytes(32)).decode()
+        grant = Grant(token_hash(token), wait.id, wait.revision, frame.place.graph.workflow, GRANT_SECONDS)
+        step.url = archive_url + token
+        step.command = command(step.shown.destination, step.url)
+    step.directive = directive(step.shown.destination, step.shown.paths, step.command, str(id), wait.id)
+    return grant
+
+
+def token_hash(token: str) -> bytes:
+    return sha256(token.encode()).digest()
+
+
+def token_execution(token: str) -> UUID | None:
+    try:
+        return UUID(bytes=base64.urlsafe_b64decode(token)[:16]) if len(token) == 64 else None
+    except ValueError:
+        return None
+
+
+def _add_result(view: View, state: State) -> None:
+    view.meters = to_text(budget.report(state))
+    if ending := state.head.ending:
+        result, artifacts = (b"" if value is None else encode(value) for value in (ending.result, ending.artifacts))
+        view.result_omitted = len(result) + len(artifacts) > _RESULT_BYTES
+        if not view.result_omitted:
+            view.result, view.artifacts = result.decode(), artifacts.decode()

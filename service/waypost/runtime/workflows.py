@@ -1,0 +1,142 @@
+"""Stores workflows, and keeps their versions compiled."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from hashlib import sha256
+
+from cachetools import LRUCache
+
+from waypost.definition.compiler import compile_workflow
+from waypost.definition.issues import Issue, Report
+from waypost.engine.graph import Workflow
+from waypost.engine.policy import Policy
+from waypost.errors import Reason, Refusal
+from waypost.languages.faults import Fault, shorten
+from waypost.languages.values import KIB, MIB
+from waypost.runtime.inputs import Paging, digest, read_name, read_request
+from waypost.runtime.keys import Caller
+from waypost.runtime.turns import Workshop
+from waypost.store import workflows
+from waypost.store.database import Conflict, Database, Queryable
+from waypost.store.requests import once, outcome_of
+from waypost.store.workflows import Text, Version
+
+_CACHED_TEXT = 32 * MIB
+
+
+class Workflows:
+    def __init__(self, db: Database, ceiling: Policy) -> None:
+        self._db, self._ceiling = db, ceiling
+        self._compiled: LRUCache[int, Workflow] = LRUCache(_CACHED_TEXT, lambda workflow: workflow.size + 8 * KIB)
+        self._loading: dict[int, asyncio.Task[Workflow]] = {}
+        # Apart, so that executions never wait for an author's large file.
+        self._validating, self._reloading = Workshop(64 * MIB), Workshop(64 * MIB)
+
+    async def validate(self, caller: Caller, definition: str, policy: str) -> Report:
+        return await self._compile(Text(definition, policy, await workflows.stages(self._db, caller.user_id)))
+
+    async def put(
+        self, caller: Caller, name: str, definition: str, policy: str, request_id: str
+    ) -> tuple[Version, list[Issue]]:
+        db, user_id = self._db, caller.user_id
+        read_name("name", name)
+        request = read_request(user_id, request_id, "PutWorkflow", name, sha256(definition.encode()).digest(), policy)
+        while True:
+            previous = await workflows.latest(db, user_id, name)
+            text = Text(definition, policy or (previous[1] if previous else ""), await workflows.stages(db, user_id))
+            report = await self._compile(text)
+            if report.workflow:
+                try:
+                    number = await once(
+                        db, request, partial(self._add, user_id, name, text, report.workflow, not policy)
+                    )
+                except Conflict:
+                    continue
+            elif (number := await outcome_of(db, request) if request else None) is None:  # type: ignore[assignment]
+                raise _invalid(report)
+            version = await self.find(caller, name, int(number))
+            if report.workflow and version.digest == _digest(report.workflow, text):
+                self._compiled.setdefault(version.id, report.workflow.stored_as(name, version.number, version.id))
+            return version, report.issues
+
+    async def _add(
+        self, user_id: int, name: str, text: Text, workflow: Workflow, keeps_policy: bool, db: Queryable
+    ) -> bytes:
+        await workflows.claim(db, user_id, name)
+        latest, policy = await workflows.latest(db, user_id, name) or (None, "")
+        if keeps_policy and policy != text.policy:
+            raise Conflict
+        number = latest.number if latest else 0
+        if latest is None or latest.digest != _digest(workflow, text):
+            number += 1
+            used = text._replace(stages=_used(workflow, text))
+            about = (_digest(workflow, text), workflow.document_id, workflow.description)
+            await workflows.add(db, user_id, name, number, *about, used)
+        return b"%d" % number
+
+    async def find(self, caller: Caller, name: str, number: int = 0) -> Version:
+        version = await workflows.find(self._db, caller.user_id, read_name("workflow", name), number)
+        if version is None:
+            which = f"version {number} of {name!r}" if number else f"workflow {name!r}"
+            raise Refusal(Reason.WORKFLOW_NOT_FOUND, f"there is no {which}; ListWorkflows shows yours")
+        return version
+
+    async def get(self, caller: Caller, name: str, number: int) -> tuple[Version, Text]:
+        return await workflows.read(self._db, (await self.find(caller, name, number)).id)
+
+    async def page(self, caller: Caller, page_size: int, page_token: str) -> tuple[Sequence[Version], str]:
+        paging = Paging(page_size, page_token, "")
+        return paging.cut(
+            await workflows.page(self._db, caller.user_id, paging.after, paging.limit), lambda it: it.name
+        )
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        if not await workflows.hide(self._db, caller.user_id, read_name("name", name)):
+            raise Refusal(Reason.WORKFLOW_NOT_FOUND, f"there is no workflow {name!r}; ListWorkflows shows yours")
+
+    async def callee(self, user_id: int, name: str) -> Workflow | Fault:
+        """What a `subgraph` node's `graphId` means."""
+        found: list[Version] = []
+        if "\0" not in name and len(name) <= 200:
+            named = await workflows.find(self._db, user_id, name)
+            found = [named] if named else await workflows.with_document_id(self._db, user_id, name)
+        if len(found) == 1:
+            return await self.compiled(found[0].id)
+        problem = f"several workflows ({', '.join(it.name for it in found)}) have" if found else "no workflow has"
+        return Fault("SubgraphError", f"{problem} the name or id {shorten(name)!r}")
+
+    async def compiled(self, version_id: int) -> Workflow:
+        if (workflow := self._compiled.get(version_id)) is not None:
+            return workflow
+        if version_id not in self._loading:
+            self._loading[version_id] = asyncio.create_task(self._load(version_id))
+        return await asyncio.shield(self._loading[version_id])
+
+    async def _load(self, version_id: int) -> Workflow:
+        try:
+            version, text = await workflows.read(self._db, version_id)
+            # With no ceiling: a version that was stored must open under whatever the operator sets later.
+            report = await self._reloading.run(partial(compile_workflow, *text), len(text.definition))
+            assert report.workflow, f"a stored version does not compile: {report.issues[0]}"
+            workflow = self._compiled[version_id] = report.workflow.stored_as(version.name, version.number, version_id)
+            return workflow
+        finally:
+            del self._loading[version_id]
+
+    async def _compile(self, text: Text) -> Report:
+        return await self._validating.run(partial(compile_workflow, *text, self._ceiling), len(text.definition))
+
+
+def _used(workflow: Workflow, text: Text) -> workflows.Stages:
+    return {name: stage for name, stage in text.stages.items() if name in workflow.stages}
+
+
+def _digest(workflow: Workflow, text: Text) -> bytes:
+    return digest(workflow.digest, workflow.policy, _used(workflow, text))
+
+
+def _invalid(report: Report) -> Refusal:
+    errors = [str(issue) for issue in report.issues if issue.severity == "error"]
+    more = f" ({len(errors)} errors; ValidateWorkflow lists them all)" if len(errors) > 1 else ""
+    return Refusal(Reason.INVALID_WORKFLOW, f"nothing was stored{more}: {'; '.join(errors[:5])}")

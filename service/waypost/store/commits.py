@@ -1,0 +1,224 @@
+"""The commit of a step: one statement that compares the revision, writes what changed and appends a journal row.
+Steps of different executions share a statement. It has only the clauses that they need."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import count
+from typing import Any
+from uuid import UUID
+
+from msgspec import Struct
+
+from waypost.engine.notebook import Notebook
+from waypost.engine.storage import Changes
+from waypost.languages.values import KIB, encode
+from waypost.store import notes, projects
+from waypost.store.database import Conflict, Database, Queryable
+from waypost.store.grants import Grant
+from waypost.store.lines import Batcher
+from waypost.store.requests import Request
+
+_SHARED_BYTES = 64 * KIB
+"""A larger write goes alone, so that it does not hold up the small ones."""
+
+
+class Identity(Struct, frozen=True):
+    """What never changes about an execution."""
+
+    id: UUID
+    user_id: int
+    workflow: str
+    labels: dict[str, str]
+    project_id: UUID | None
+
+
+class Write(Struct):
+    identity: Identity
+    base_nonce: int
+    """0 for a new execution."""
+    nonce: int
+    version_id: int
+    status: str
+    due: float | None
+    note: str
+    has_parts: bool
+    changes: Changes
+    grants: Sequence[Grant] = ()
+    answer: tuple[str, bytes] | tuple[None, None] = (None, None)
+    """A step's id, and the digest of its answer."""
+    request: Request | None = None
+    notebook: Notebook | None = None
+    project_revision: int = 0
+
+
+class _Clause(Struct, frozen=True, eq=False):
+    """Rows that are passed as arrays, and the statement that stores them, in which they are `{rows}`."""
+
+    columns: str
+    statement: str
+    rows: Callable[[Write], Iterable[tuple[Any, ...]]]
+
+
+def _execution(write: Write) -> tuple[Any, ...]:
+    changes = write.changes
+    touched = f"{{{','.join(map(str, changes.parts))}}}" if changes.parts else None
+    head = (write.identity.id, write.base_nonce, changes.sequence, write.nonce, write.version_id, write.status)
+    return (*head, write.due, write.note.encode(), write.has_parts, changes.top, changes.events, touched, *write.answer)
+
+
+def _new_execution(write: Write) -> Iterable[tuple[Any, ...]]:
+    it = write.identity
+    return [
+        (
+            *_execution(write),
+            it.user_id,
+            it.workflow,
+            it.project_id,
+            encode([f"{k}={v}" for k, v in it.labels.items()]).decode(),
+        )
+    ]
+
+
+_COLUMNS = (
+    "id uuid, base_nonce int8, sequence int8, nonce int8, version_id int8, status text, due float8, note bytea, "
+    "has_parts bool, state bytea, events bytea, touched text, step_id text, digest bytea"
+)
+_JOURNAL = """, journaled as (
+    insert into journal (execution_id, sequence, nonce, user_id, position, step_id, digest, parts, events)
+    select id, sequence, nonce, moved.user_id,
+           (select position_base from installation where single) + pg_current_xact_id()::text::int8,
+           step_id, digest, touched::int8[], events
+    from moved)"""
+
+# A row that someone else has locked counts as a lost race: waiting for it would stall the rest of the batch.
+_UPDATE = _Clause(
+    _COLUMNS,
+    """moved as (
+    update executions e set sequence = r.sequence, nonce = r.nonce, version_id = r.version_id, status = r.status,
+        due_at = to_timestamp(r.due), note = r.note, has_parts = r.has_parts, state = r.state, updated_at = now()
+    from {rows}, lateral (select id from executions where id = r.id and nonce = r.base_nonce
+                          for no key update skip locked) locked
+    where e.id = locked.id
+    returning e.id, e.user_id, r.sequence, r.nonce, r.step_id, r.digest, r.touched, r.events)"""
+    + _JOURNAL,
+    lambda write: [_execution(write)],
+)
+_INSERT = _Clause(
+    f"{_COLUMNS}, user_id int8, workflow text, project_id uuid, labels text",
+    """moved as (select *, array(select json_array_elements_text(labels::json)) as pairs from {rows}), inserted as (
+    insert into executions (id, user_id, sequence, nonce, version_id, due_at, project_id, has_parts, status, workflow,
+                            labels, note, state)
+    select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_parts, status, workflow,
+           pairs, note, state from moved), labelled as (
+    insert into execution_labels select user_id, unnest(pairs), id from moved)"""
+    + _JOURNAL,
+    _new_execution,
+)
+
+_EXTRAS = (
+    _Clause(
+        "id uuid, key int8, body bytea",
+        """parts_written as (insert into parts select id, key, body from {rows} join moved using (id)
+        on conflict (execution_id, key) do update set body = excluded.body)""",
+        lambda write: [(write.identity.id, key, body) for key, body in write.changes.parts.items() if body],
+    ),
+    _Clause(
+        "id uuid, key int8",
+        """parts_removed as (delete from parts where ctid = any(array(
+        select (select ctid from parts where execution_id = r.id and key = r.key)
+        from {rows} join moved using (id))))""",
+        lambda write: [(write.identity.id, key) for key, body in write.changes.parts.items() if not body],
+    ),
+    _Clause(
+        "id uuid, token_hash bytea, step text, revision int4, workflow text, seconds float8",
+        """granted as (insert into grants select id, token_hash, moved.user_id, step, revision, r.workflow,
+        now() + make_interval(secs => seconds) from {rows} join moved using (id))""",
+        lambda write: [(write.identity.id, *grant) for grant in write.grants],
+    ),
+    _Clause(
+        "id uuid, task text, stage text, body bytea, timeout float8, lease float8, most int4, suspended bool",
+        """tasks_opened as (insert into tasks (execution_id, id, user_id, stage, body, timeout_seconds, lease_seconds,
+        max_deliveries, suspended)
+        select id, task, moved.user_id, stage, body, timeout, lease, most, suspended
+        from {rows} join moved using (id))""",
+        lambda write: [
+            (
+                write.identity.id,
+                id,
+                task.stage,
+                encode((task.node, task.arguments)),
+                *task[3:],
+                write.changes.suspended_tasks.get(id, False),
+            )
+            for id, task in write.changes.opened_tasks.items()
+        ],
+    ),
+    _Clause(
+        "id uuid, task text",
+        """tasks_closed as (delete from tasks t using {rows} join moved using (id)
+        where t.execution_id = r.id and t.id = r.task)""",
+        lambda write: [(write.identity.id, id) for id in write.changes.closed_tasks],
+    ),
+    _Clause(
+        "id uuid, task text, suspended bool",
+        """tasks_suspended as (update tasks t set suspended = r.suspended from {rows} join moved using (id)
+        where t.execution_id = r.id and t.id = r.task)""",
+        lambda write: [(write.identity.id, *change) for change in write.changes.suspended_tasks.items()],
+    ),
+    _Clause(
+        "id uuid, request text, request_digest bytea",
+        """requested as (insert into requests select moved.user_id, request, request_digest, uuid_send(id), id
+        from {rows} join moved using (id))""",
+        lambda write: [(write.identity.id, write.request.id, write.request.digest)] if write.request else [],
+    ),
+)
+
+
+@cache
+def _statement(clauses: tuple[_Clause, ...]) -> str:
+    numbers, texts = count(1), []
+    for clause in clauses:
+        names, types = zip(*(column.split() for column in clause.columns.split(", ")), strict=True)
+        arrays = ", ".join(f"${next(numbers)}::{type}[]" for type in types)
+        texts.append(clause.statement.format(rows=f"unnest({arrays}) r({', '.join(names)})"))
+    return f"with {', '.join(texts)} select nonce from moved"
+
+
+async def _store(db: Queryable, writes: Sequence[Write]) -> list[bool]:
+    clauses, arrays = [], list[tuple[Any, ...]]()
+    busy = [write for write in writes if write.grants or write.request or write.changes.reach_beyond_row]
+    main = _UPDATE if writes[0].base_nonce else _INSERT
+    for clause, sources in ((main, writes), *((extra, busy) for extra in _EXTRAS if busy)):
+        if rows := [row for write in sources for row in clause.rows(write)]:
+            clauses.append(clause)
+            arrays += zip(*rows, strict=True)
+    stored = {row[0] for row in await db.fetch(_statement(tuple(clauses)), *arrays)}
+    return [write.nonce in stored for write in writes]
+
+
+class Committer:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._shared = Batcher(db, _store)
+
+    async def commit(self, write: Write) -> None:
+        """Raises Conflict if the execution, or the notes or the project that it read, changed meanwhile."""
+        if write.notebook or write.project_revision:
+            await self._commit_with_checks(write)
+            return
+        shares = write.base_nonce and write.changes.size <= _SHARED_BYTES
+        if not (await self._shared.submit(write) if shares else (await _store(self._db, [write]))[0]):
+            raise Conflict
+
+    async def close(self) -> None:
+        await self._shared.close()
+
+    async def _commit_with_checks(self, write: Write) -> None:
+        identity = write.identity
+        async with self._db.transaction() as transaction:
+            if identity.project_id and write.project_revision:
+                await projects.hold(transaction, identity.project_id, write.project_revision)
+            if write.notebook:
+                await notes.store(transaction, identity.user_id, write.notebook)
+            if await _store(transaction, [write]) != [True]:
+                raise Conflict

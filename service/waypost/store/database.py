@@ -1,0 +1,138 @@
+"""The connections to Postgres, its clock, and the one place where driver errors become Waypost's."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Protocol
+
+import asyncpg
+import structlog
+
+from waypost.errors import Reason, Refusal
+
+log = structlog.get_logger()
+
+Row = asyncpg.Record
+
+_CONNECTION_LOST = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.exceptions.OperatorInterventionError,
+)
+_CONSTRAINTS = {
+    "projects_one_name": (Reason.PROJECT_NAME_TAKEN, "you have a project with this name; choose another"),
+    "projects_one_folder": (Reason.WORKSPACE_TAKEN, "this folder is not available; choose another path"),
+}
+# Every query looks rows up by key. A plan made while a table was tiny would otherwise go on scanning it as it grows,
+# and statements over arrays would be planned anew on each call.
+_PLANNER = {"enable_seqscan": "off", "plan_cache_mode": "force_generic_plan", "jit": "off"}
+
+
+class Conflict(Exception):
+    """Another commit came first. Nothing was written."""
+
+
+class StatementFailed(Refusal):
+    """Postgres refused a statement, so it is certain that nothing was written."""
+
+    def __init__(self, error: asyncpg.PostgresError) -> None:
+        self.cause = type(error).__name__
+        super().__init__(Reason.DATABASE_UNAVAILABLE, f"the database refused the write ({self.cause}); try again")
+
+
+class Queryable(Protocol):
+    async def fetch(self, query: str, /, *arguments: Any) -> list[Row]: ...
+
+
+def unavailable() -> Refusal:
+    return Refusal(Reason.DATABASE_UNAVAILABLE, "the database is not answering; repeat the call unchanged in a moment")
+
+
+def translate(error: Exception) -> Exception:
+    if isinstance(error, _CONNECTION_LOST):
+        log.debug("database connection lost", error=type(error).__name__)
+        return unavailable()
+    if not isinstance(error, asyncpg.PostgresError):
+        return error
+    constraint = getattr(error, "constraint_name", None)
+    if constraint == "requests_once":
+        return Conflict()
+    if constraint in _CONSTRAINTS:
+        return Refusal(*_CONSTRAINTS[constraint])
+    # The detail would quote the row, which holds answers.
+    log.error("statement failed", error=type(error).__name__, message=getattr(error, "message", ""))
+    return StatementFailed(error)
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (own := translate(error)) is error:
+            raise
+        raise own from None
+
+
+async def one(db: Queryable, query: str, *arguments: Any) -> Row | None:
+    rows = await db.fetch(query, *arguments)
+    return rows[0] if rows else None
+
+
+class Database:
+    def __init__(self, url: str, *, pool_size: int = 2, pooler: bool = False) -> None:
+        self.healthy, self._is_open = True, False
+        self._offset = time.time() - time.monotonic()
+        self._options: dict[str, Any] = {"dsn": url, "timeout": 3, "command_timeout": 20}
+        # PgBouncer in transaction mode passes on neither named statements nor settings.
+        self._options |= {"statement_cache_size": 0} if pooler else {"server_settings": _PLANNER}
+        self._pool = asyncpg.create_pool(min_size=1, max_size=pool_size, reset=_keep_session, **self._options)
+
+    async def open(self) -> None:
+        with translated():
+            await self._pool
+        self._is_open = True
+        await self.probe(self)
+
+    async def close(self) -> None:
+        if self._is_open:
+            self._pool.terminate()
+
+    async def connect(self) -> "asyncpg.Connection[Row]":
+        """A connection outside the pool."""
+        connection: asyncpg.Connection[Row] = await asyncpg.connect(**self._options)
+        return connection
+
+    def now(self) -> float:
+        """The database's time, so that all replicas agree on what is due."""
+        return time.monotonic() + self._offset
+
+    async def probe(self, connection: Queryable) -> None:
+        """Set the clock. It runs behind by the time of the reply, so nothing is ever due early."""
+        before = time.monotonic()
+        rows = await connection.fetch("select extract(epoch from clock_timestamp())::float8")
+        after = time.monotonic()
+        earliest, latest = rows[0][0] - after, rows[0][0] - before
+        if not earliest <= self._offset <= latest:
+            self._offset = earliest
+
+    async def fetch(self, query: str, /, *arguments: Any) -> list[Row]:
+        if not self.healthy:
+            raise unavailable()
+        with translated():
+            return await self._pool.fetch(query, *arguments)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Queryable]:
+        """Errors of the block's own, from the disk for one, must not be OSError: that reads as a lost connection."""
+        if not self.healthy:
+            raise unavailable()
+        with translated():
+            async with self._pool.acquire() as connection, connection.transaction():
+                yield connection
+
+
+async def _keep_session(_: object) -> None:
+    """Nothing here changes a session, so releasing a connection needs no round trip to reset it."""

@@ -1,0 +1,156 @@
+"""Reads executions, finds those that are due, and prunes those that have ended."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from msgspec import Struct
+
+from waypost.store.commits import Identity
+from waypost.store.database import Queryable, Row, one
+
+_MAX_CATCH_UP = 10_000
+"""Events. A copy that is further behind is loaded afresh."""
+
+
+class Snapshot(Struct):
+    identity: Identity
+    user: str
+    version_id: int
+    sequence: int
+    nonce: int
+    has_parts: bool
+    top: bytes
+    parts: dict[int, bytes | None] | None = None
+    """All the parts, or with `partial` those that differ; None if they were not read."""
+    partial: bool = False
+
+
+class Summary(Struct):
+    identity: Identity
+    version: int
+    status: str
+    sequence: int
+    note: str
+    created: datetime
+    updated: datetime
+
+
+_HEAD = """e.id, e.user_id, e.workflow, e.labels, e.project_id, (select name from users where id = e.user_id),
+    e.version_id, e.sequence, e.nonce, e.has_parts"""
+
+
+def _identity(row: Row) -> Identity:
+    return Identity(row[0], row[1], row[2], dict(label.split("=", 1) for label in row[3]), row[4])
+
+
+def _snapshot(row: Row) -> Snapshot:
+    return Snapshot(_identity(row), *row[5:11])
+
+
+async def peek(db: Queryable, wanted: Sequence[tuple[UUID, int]]) -> list[Snapshot | None]:
+    """Each execution's own row. `top` is empty if the nonce is the one given, or if there are parts to read too."""
+    rows = await db.fetch(
+        f"""select {_HEAD}, case when e.nonce = w.nonce or e.has_parts then '' else e.state end, w.number
+        from unnest($1::uuid[], $2::int8[]) with ordinality w(id, nonce, number),
+             lateral (select * from executions where id = w.id offset 0) e""",
+        *zip(*wanted, strict=True),
+    )
+    found = {row[11]: _snapshot(row) for row in rows}
+    return [found.get(number) for number in range(1, len(wanted) + 1)]
+
+
+async def load(
+    db: Queryable, id: UUID, version_id: int = 0, sequence: int = 0, nonce: int = 0, spoiled: Collection[int] = ()
+) -> Snapshot | None:
+    """The state at one instant. Given a copy's revision, and the keys that a lost commit spoiled in it, only the
+    parts that differ, provided that the revision is in the journal: after a restore it may not be."""
+    row = await one(
+        db,
+        f"""select {_HEAD}, e.state, related,
+            case when related then array(
+                select (touched.key, (select body from parts where execution_id = $1 and key = touched.key))
+                from (select unnest(parts) from journal where execution_id = $1 and sequence > $3
+                      union select unnest($5::int8[])) touched(key))
+            else array(select (key, body) from parts where execution_id = $1) end
+        from executions e, lateral (select e.version_id = $2 and e.sequence - $3 <= {_MAX_CATCH_UP} and exists (
+            select from journal where execution_id = $1 and sequence = $3 and nonce = $4) as related offset 0) known
+        where e.id = $1""",
+        *(id, version_id, sequence, nonce, list(spoiled)),
+    )
+    if row is None:
+        return None
+    snapshot = _snapshot(row)
+    snapshot.partial, snapshot.parts = row[11], dict(row[12])
+    return snapshot
+
+
+_SUMMARY = """select e.id, e.user_id, e.workflow, e.labels, e.project_id,
+    (select version from versions where id = e.version_id), e.status, e.sequence, e.note, e.created_at, e.updated_at"""
+
+
+def _summary(row: Row) -> Summary:
+    return Summary(_identity(row), row[5], row[6], row[7], row[8].decode(), row[9], row[10])
+
+
+async def summary(db: Queryable, user_id: int, id: UUID) -> Summary | None:
+    row = await one(db, f"{_SUMMARY} from executions e where id = $1 and user_id + 0 = $2", id, user_id)
+    return _summary(row) if row else None
+
+
+async def page(
+    db: Queryable, user_id: int, status: str, workflow: str, labels: dict[str, str], before: UUID, limit: int
+) -> list[Summary]:
+    pairs = [f"{name}={value}" for name, value in labels.items()]
+    arguments: list[Any] = [user_id, before, limit]
+    conditions = ""
+    for condition, value in (("e.status = ${}", status), ("e.workflow = ${}", workflow), ("e.labels @> ${}", pairs)):
+        if value:
+            arguments.append(value)
+            conditions += f" and {condition.format(len(arguments))}"
+    if pairs:
+        source = f"""execution_labels l, lateral (select * from executions where id = l.execution_id offset 0) e
+            where l.user_id = $1 and l.execution_id < $2{conditions} and l.label = (${len(arguments)}::text[])[1]
+            order by l.execution_id desc"""
+    else:
+        source = f"executions e where e.user_id = $1 and e.id < $2{conditions} order by e.id desc"
+    return [_summary(row) for row in await db.fetch(f"{_SUMMARY} from {source} limit $3", *arguments)]
+
+
+async def sequences(db: Queryable, ids: Sequence[UUID]) -> dict[UUID, int]:
+    return {row[0]: row[1] for row in await db.fetch("select id, sequence from executions where id = any($1)", ids)}
+
+
+async def claim_due(db: Queryable, seconds: float, limit: int) -> list[UUID]:
+    """Executions to move on. If this replica dies first, they are due again after `seconds`."""
+    rows = await db.fetch(
+        """update executions set due_at = now() + make_interval(secs => $1) where id = any(array(
+            select id from executions where due_at <= now() order by due_at limit $2 for no key update skip locked))
+        returning id""",
+        *(seconds, limit),
+    )
+    return [row[0] for row in rows]
+
+
+async def prune(db: Queryable, older_than: timedelta) -> int:
+    """Remove, a few at a time, the executions that ended before then, with all their rows."""
+    removed, after = 0, UUID(int=0)
+    owned = "".join(
+        f", {table}_gone as (delete from {table} where execution_id = any(array(select id from gone)))"
+        for table in ("journal", "parts", "grants", "deliveries", "tasks", "requests", "keys")
+    )
+    while True:
+        [row] = await db.fetch(
+            f"""with scanned as (select id from executions where id > $2 order by id limit 100), gone as (
+                delete from executions where id = any(array(select id from scanned))
+                    and updated_at < now() - $1::interval and status in ('completed', 'cancelled', 'budget_exceeded')
+                returning id, user_id, labels){owned}, unlabelled as (
+                delete from execution_labels l using gone, unnest(gone.labels) pair
+                where (l.user_id, l.label, l.execution_id) = (gone.user_id, pair, gone.id))
+            select (select count(*) from gone), (select id from scanned order by id desc limit 1)""",
+            *(older_than, after),
+        )
+        removed, after = removed + int(row[0]), row[1]
+        if after is None:
+            return removed

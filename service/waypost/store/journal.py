@@ -1,0 +1,62 @@
+"""Reads the journal: one execution's commits by sequence, and all of a user's by position."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from waypost.languages.values import encode
+from waypost.store.database import Queryable, one
+
+_STORED_BYTES = 100_000
+"""A read takes commits until it has this much as stored, which may be a twentieth of their text."""
+_HORIZON = "(select position_base from installation where single) + pg_snapshot_xmin(pg_current_snapshot())::text::int8"
+"""Every transaction below it has ended, so no commit can still appear there."""
+
+
+class Commit(NamedTuple):
+    execution_id: UUID
+    sequence: int
+    position: int
+    time: datetime
+    events: bytes | None
+
+
+async def answer_digest(db: Queryable, id: UUID, step_id: str, opened_at: int) -> bytes | None:
+    """The answer to a step is nearly always in the row after the one that opened it, so it needs no index."""
+    query = """select digest from journal where execution_id = $1 and sequence > $2 and step_id = $3
+        order by sequence limit 1"""
+    row = await one(db, query, id, opened_at, step_id)
+    return row[0] if row else None
+
+
+async def after(db: Queryable, id: UUID, sequence: int) -> list[Commit]:
+    rows = await db.fetch(
+        f"""select execution_id, sequence, position, committed_at, events from (
+            select *, sum(pg_column_size(events)) over (order by sequence rows unbounded preceding) as total
+            from journal where execution_id = $1 and sequence > $2 order by sequence limit 200) j
+        where total - pg_column_size(events) < {_STORED_BYTES} order by sequence""",
+        *(id, sequence),
+    )
+    return [Commit(*row) for row in rows]
+
+
+async def horizon(db: Queryable) -> int:
+    [row] = await db.fetch(f"select {_HORIZON}")
+    position: int = row[0]
+    return position
+
+
+async def of_user(db: Queryable, user_id: int, position: int, id: UUID, types: Sequence[str]) -> list[Commit]:
+    """The commits after this one. `events` is None for those that surely hold none of the types."""
+    rows = await db.fetch(
+        f"""select execution_id, sequence, position, committed_at, case when cardinality($4::bytea[]) = 0
+            or exists (select from unnest($4) type where position(type in events) > 0) then events end
+        from (select *, sum(pg_column_size(events))
+                  over (order by position, execution_id rows unbounded preceding) as total
+              from journal where user_id = $1 and (position, execution_id) > ($2, $3) and position < {_HORIZON}
+              order by position, execution_id limit 200) j
+        where total - pg_column_size(events) < {_STORED_BYTES} order by position, execution_id""",
+        *(user_id, position, id, [b"[" + encode(type) for type in types]),
+    )
+    return [Commit(*row) for row in rows]

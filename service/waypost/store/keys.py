@@ -1,0 +1,78 @@
+"""Users and their keys. Only a secret's hash is stored."""
+
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from waypost.store.database import Queryable, one
+
+
+class Key(NamedTuple):
+    id: UUID
+    user_id: int
+    name: str
+    role: str
+    execution_id: UUID | None
+    branch: str
+    created: datetime
+    expires: datetime | None
+    revoked: datetime | None
+    last_used: datetime | None
+
+
+_KEY = "id, user_id, name, role, execution_id, branch, created_at, expires_at, revoked_at, last_used_at"
+
+
+async def ensure_user(db: Queryable, name: str) -> int:
+    query = "insert into users (name) values ($1) on conflict (name) do update set name = $1 returning id"
+    [row] = await db.fetch(query, name)
+    id: int = row[0]
+    return id
+
+
+async def create(
+    db: Queryable,
+    id: UUID,
+    user_id: int,
+    secret_hash: bytes,
+    name: str,
+    role: str,
+    execution_id: UUID | None = None,
+    branch: str = "",
+    seconds: float | None = None,
+) -> None:
+    await db.fetch(
+        """insert into keys (id, user_id, secret_hash, name, role, execution_id, branch, expires_at)
+        values ($1, $2, $3, $4, $5, $6, $7, now() + make_interval(secs => $8))""",
+        *(id, user_id, secret_hash, name, role, execution_id, branch, seconds),
+    )
+
+
+async def use(db: Queryable, secret_hash: bytes) -> tuple[Key, str] | None:
+    """A live key and its user's name. Its use is recorded at most once a minute."""
+    row = await one(
+        db,
+        f"""with touched as (update keys set last_used_at = now() where id = (
+            select id from keys where secret_hash = $1 and revoked_at is null and coalesce(expires_at > now(), true)
+            and coalesce(last_used_at < now() - interval '1 minute', true) for no key update skip locked))
+        select {_KEY}, (select name from users where users.id = user_id)
+        from keys where secret_hash = $1 and revoked_at is null""",
+        secret_hash,
+    )
+    return (Key(*row[:-1]), row[-1]) if row else None
+
+
+async def get(db: Queryable, id: UUID) -> Key | None:
+    row = await one(db, f"select {_KEY} from keys where id = $1", id)
+    return Key(*row) if row else None
+
+
+async def page(db: Queryable, user_id: int, after: UUID, limit: int) -> list[Key]:
+    query = f"select {_KEY} from keys where user_id = $1 and id > $2 order by id limit $3"
+    return [Key(*row) for row in await db.fetch(query, user_id, after, limit)]
+
+
+async def revoke(db: Queryable, user_id: int, id: UUID) -> Key | None:
+    query = f"update keys set revoked_at = coalesce(revoked_at, now()) where user_id = $1 and id = $2 returning {_KEY}"
+    row = await one(db, query, user_id, id)
+    return Key(*row) if row else None

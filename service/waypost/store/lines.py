@@ -1,0 +1,84 @@
+"""Connections outside the pool, for the work that must not queue behind the rest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import asyncpg
+
+from waypost.store.database import Conflict, Database, Queryable, Row, StatementFailed, translate, unavailable
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_MAX_BATCH = 128
+
+
+class Line:
+    """One connection, opened on demand, for one task at a time."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._connection: asyncpg.Connection[Row] | None = None
+
+    async def fetch(self, query: str, /, *arguments: Any) -> list[Row]:
+        try:
+            if self._connection is None or self._connection.is_closed():
+                self._connection = await self._db.connect()
+            return await self._connection.fetch(query, *arguments)
+        except BaseException as error:
+            if not isinstance(error, asyncpg.PostgresError):
+                self.close()
+            raise (translate(error) if isinstance(error, Exception) else error) from None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.terminate()
+        self._connection = None
+
+
+class Batcher(Generic[_Item, _Result]):
+    """Items that arrive while a statement is in flight share the next one. A lone item waits for nothing."""
+
+    def __init__(self, db: Database, run: Callable[[Queryable, Sequence[_Item]], Awaitable[Sequence[_Result]]]) -> None:
+        self._db, self._line, self._run = db, Line(db), run
+        self._waiting: list[tuple[_Item, asyncio.Future[_Result]]] = []
+        self._arrival = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._worker = self._loop.create_task(self._work())
+
+    def submit(self, item: _Item) -> Awaitable[_Result]:
+        if not self._db.healthy:
+            raise unavailable()
+        future: asyncio.Future[_Result] = self._loop.create_future()
+        self._waiting.append((item, future))
+        self._arrival.set()
+        return future
+
+    async def close(self) -> None:
+        self._worker.cancel()
+        await asyncio.wait([self._worker])
+        self._line.close()
+
+    async def _work(self) -> None:
+        while True:
+            await self._arrival.wait()
+            self._arrival.clear()
+            while self._waiting:
+                batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+                await self._settle(batch)
+
+    async def _settle(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
+        try:
+            results = await self._run(self._line, [item for item, _ in batch])
+        except Exception as error:
+            if len(batch) > 1 and isinstance(error, StatementFailed | Conflict):
+                for entry in batch:  # One item's failure is never another's.
+                    await self._settle([entry])
+                return
+            for _, future in batch:
+                if not future.done():
+                    future.set_exception(error)
+            return
+        for (_, future), result in zip(batch, results, strict=True):
+            if not future.done():
+                future.set_result(result)
