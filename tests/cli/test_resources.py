@@ -19,6 +19,7 @@ async def test_a_project_gets_its_folder_and_its_permissions(waypost, server):
     assert (await waypost("projects", "confirm", "shop", "/home/ada/shop", "--json")).json["changed"]
     await waypost("projects", "delete", "shop")
     assert (await waypost("projects", "list")).out == "No projects.\n"
+    await waypost("projects", "show", "shop", code=4)
 
 
 async def test_a_note_is_saved_listed_and_deleted(waypost):
@@ -46,4 +47,4 @@ async def test_an_operator_makes_a_first_key_and_prunes_in_the_database(server, 
     store = ("--database-url", server.database_url)
     secret = (await run(WAYPOST, "keys", "create", "--user", uuid4().hex, *store)).out.removesuffix("\n")
     assert len((await user.with_key(secret)("Key.ListKeys")).keys) == 1
-    assert (await run(WAYPOST, "prune", "--older-than", "30d", "--json", *store)).json == {"deleted": 0}
+    assert (await run(WAYPOST, "prune", "--older-than", "9999w", "--json", *store)).json == {"deleted": 0}

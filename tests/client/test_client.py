@@ -117,11 +117,7 @@ async def test_a_large_definition_and_a_large_result_arrive_whole(client):
     await client.workflows.put("big", definition)
     assert (await client.workflows.get("big")).definition == definition
     execution = await client.start("big")
-    bound = await client.keys.create(execution_id=execution.id)
-    async with Client(client.address, bound.secret) as agent:
-        seen = await agent.step(execution.id, execution.steps[0].id, wait=True)
-    assert (seen.status, seen.result_omitted) == ("completed", True)
-    execution = await client.get(execution.id)
+    execution = await client.step(execution.id, execution.steps[0].id, wait=True)
     assert (execution.result, execution.artifacts == {"big": text}) == ({"status": "done"}, True)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from waypost.cli.commands import remote
-from waypost.cli.output import ExitCode, Reply, one_line, table
+from waypost.cli.output import CommandError, ExitCode, Reply, one_line, table
 from waypost.client import Client, Permissions, Project
 from waypost.client.models import ContainerState, ProjectMode
 
@@ -20,7 +20,8 @@ async def find_project(client: Client, name_or_id: str) -> str:
     async for project in client.projects.list():
         if name_or_id in (project.name, project.id):
             return project.id
-    return name_or_id  # The call that gets it says that there is none.
+    advice = f"there is no project {name_or_id!r}; see `waypost projects list`"
+    raise CommandError("PROJECT_NOT_FOUND", advice, ExitCode.NOT_FOUND)
 
 
 @projects.command()

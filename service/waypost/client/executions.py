@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 
 import msgspec
 
-from waypost.client.errors import AnswerRejected, NotAllowed
+from waypost.client.errors import AnswerRejected
 from waypost.client.models import (
     DebugAction,
     DebugResponse,
@@ -19,12 +19,15 @@ from waypost.client.models import (
     Step,
     Violation,
 )
-from waypost.client.transport import Transport
+from waypost.client.transport import HOLD_SECONDS, Transport
 from waypost.client.wire import new_request_id, read, to_enum, to_json
 from waypost.v1 import execution_pb2, materialize_pb2
 from waypost.v1 import session_pb2 as pb
 from waypost.v1.materialize_pb2_grpc import MaterializeServiceStub
 from waypost.v1.session_pb2_grpc import SessionServiceStub
+
+# The server would hold a call for a branch that ended just before the call came, so such a hold is short.
+_BRANCH_HOLD_SECONDS = 3.0
 
 
 class Executions:
@@ -212,7 +215,8 @@ class Executions:
             async with asyncio.timeout(None if wait is True else wait):
                 while not _is_settled(execution, begun):
                     begun = begun or not execution.branch_idle
-                    response = await self._transport.hold(self._sessions.CurrentStep, request)
+                    seconds = _BRANCH_HOLD_SECONDS if branch and begun else HOLD_SECONDS
+                    response = await self._transport.hold(self._sessions.CurrentStep, request, seconds)
                     later = await self._read(response.execution)
                     later.notifications[:0] = execution.notifications
                     later.replayed = execution.replayed
@@ -222,13 +226,11 @@ class Executions:
     async def _read(self, message: execution_pb2.Execution) -> Execution:
         execution = read(Execution, message)
         if execution.result_omitted:
-            # A bound key may not read results, and its answer has been accepted all the same.
-            with suppress(NotAllowed):
-                request = pb.GetResultRequest(execution_id=execution.id)
-                parts = await self._transport.collect(self._sessions.GetResult, request)
-                whole = msgspec.json.decode(b"".join(part.chunk for part in parts))
-                execution.result, execution.artifacts = whole["result"], whole["artifacts"]
-                execution.result_omitted = False
+            request = pb.GetResultRequest(execution_id=execution.id)
+            parts = await self._transport.collect(self._sessions.GetResult, request)
+            whole = msgspec.json.decode(b"".join(part.chunk for part in parts))
+            execution.result, execution.artifacts = whole["result"], whole["artifacts"]
+            execution.result_omitted = False
         return execution
 
 

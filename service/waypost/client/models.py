@@ -92,7 +92,7 @@ class Execution(Model):
     result: Json = None
     artifacts: Json = None
     result_omitted: bool = False
-    """True only if the result is large and the key may not fetch it."""
+    """The client fetches a result that was left out, and clears this."""
     error: ExecutionError | None = None
     warnings: list[str] = []
     notifications: list[Notification] = []

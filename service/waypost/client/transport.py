@@ -15,10 +15,11 @@ from waypost.client.errors import NotAllowed, Unavailable, translate
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 
+HOLD_SECONDS = 30.0
+
 _TLS_SCHEME = "tls://"
 _MAX_MESSAGE_BYTES = 17 << 20
 _FIRST_ATTEMPT_SECONDS = 10.0
-_HOLD_SECONDS = 30.0
 _MAX_PAGE_SIZE = 200
 _OPTIONS = (
     ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
@@ -73,11 +74,11 @@ class Transport:
     ) -> Awaitable[Response]:
         return self._retry(lambda seconds: method(request, timeout=seconds, metadata=self._metadata), timeout)
 
-    def hold(self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request) -> Awaitable[Response]:
+    def hold(
+        self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request, seconds: float = HOLD_SECONDS
+    ) -> Awaitable[Response]:
         """A long poll, which the server answers shortly before its deadline at the latest."""
-        return self._retry(
-            lambda _: method(request, timeout=_HOLD_SECONDS, metadata=self._metadata), _HOLD_SECONDS + self._timeout
-        )
+        return self._retry(lambda _: method(request, timeout=seconds, metadata=self._metadata), seconds + self._timeout)
 
     def collect(
         self, method: "UnaryStreamMultiCallable[Request, Response]", request: Request
