@@ -21,6 +21,7 @@ Event: TypeAlias = tuple[str, Origin, str, dict[str, Json]]
 MAX_WARNINGS = 20
 _TURN = 64  # A frame that never waits gives way after this many nodes.
 _NOTHING: dict[str, Json] = {}
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 class Task(NamedTuple):
@@ -139,17 +140,19 @@ class Run:
         place = owner.node.house(state, owner, head.frames, index)
         if entry is None:
             budget.gauge(state, "depth", place.origin.depth, self.limits.gauges.depth)
-            entry, variables = place.graph.entry, Variables(place.graph.defaults)
+            entry, variables = place.graph.entry, _fresh(place.graph.defaults, 0, writes)
         else:
-            variables = Variables(owner.vars.values, owner.vars.size)
-        if writes:
-            # What an iteration adds to its owner's frame came from that frame, or passed its own limit.
-            variables.update(writes, limit=MAX_VALUE_BYTES + variables.size)
+            variables = _fresh(owner.vars.values, owner.vars.size, writes)
         child = Frame(head.frames, owner.id, index, place, place.graph.nodes[entry], variables)
-        if entry in place.stops or (place.region is not None and entry not in place.region):
-            child.phase, child.inbox = LEAVE, entry
+        self._move(child, entry)
         state.add(child, first=first)
         return child
+
+    def respawn(self, owner: Frame, child: Frame, index: int, entry: str, writes: dict[str, Json], first: bool) -> None:
+        """Begin the next child in the frame of one that has just left, which is far cheaper than a new one."""
+        self.state.relocate(child, owner.node.house(self.state, owner, child.id, index), first=first)
+        child.index, child.kept, child.vars = index, _NO_NAMES, _fresh(owner.vars.values, owner.vars.size, writes)
+        self._move(child, entry)
 
     def block(self, owner: Frame) -> Next:
         self.state.shift(owner, BLOCKED)
@@ -226,7 +229,7 @@ class Run:
             if now > self._deadline:
                 raise self._late(now)
             if (node.yields or not head.steps % _TURN) and len(ready) > 1 and frame.phase is ENTER:
-                state.shift(frame, ENTER)
+                state.give_way(frame)
                 return now
             if now >= until or (not head.steps % _TURN and state.timers):
                 return now
@@ -283,3 +286,11 @@ class Run:
 
     def _late(self, now: float) -> Exceeded:
         return Exceeded("seconds", self.limits.counters["seconds"], math.ceil((now - self._epoch) * 1000) / 1000)
+
+
+def _fresh(base: dict[str, Json], size: int, writes: dict[str, Json]) -> Variables:
+    variables = Variables(base, size)
+    if writes:
+        # What an iteration adds to its owner's frame came from that frame, or passed its own limit.
+        variables.update(writes, (), MAX_VALUE_BYTES + size)
+    return variables

@@ -143,6 +143,19 @@ class State:
         self._file(frame)
         self.changed[frame.id] = frame
 
+    def relocate(self, frame: Frame, place: Place, *, first: bool) -> None:
+        """Move the frame that is running to another branch. Unless `first`, it gives way to the others."""
+        branches, before, after = self._branches, frame.place.origin.branch, place.origin.branch
+        if others := branches.pop(before) - 1:
+            branches[before] = others
+        branches[after], frame.place = branches.get(after, 0) + 1, place
+        if not first:
+            self.give_way(frame)
+
+    def give_way(self, frame: Frame) -> None:
+        self.head.tickets = frame.ticket = self.head.tickets + 1
+        self.ready.move_to_end(frame.id)
+
     def add(self, frame: Frame, *, first: bool) -> None:
         self._link(frame)
         self._enqueue(frame, first)

@@ -36,6 +36,7 @@ class Map(Block[MapFields]):
         self.items, self.body, self.mode = site.cel("items", fields.items), fields.body, fields.mode
         self.item_var, self.index_var, self.cancel_on_error = fields.item_var, fields.index_var, fields.cancel_on_error
         self.collect = fields.collect if isinstance(fields.collect, dict) else {name: name for name in fields.collect}
+        self.in_turn = fields.mode == "sequential"
         self.inner = [fields.body]
         self.edge("body", fields.body)
         site.binds("item_var", [self.item_var], identifiers=True)
@@ -71,13 +72,13 @@ class Map(Block[MapFields]):
     def resume(self, run: Run, frame: Frame) -> Next:
         progress = frame.progress
         assert progress
-        if self.mode == "parallel" and progress.launched < progress.total:
+        if not self.in_turn and progress.launched < progress.total:
             for _ in range(min(_BATCH, progress.total - progress.launched)):
-                self._launch(run, frame, progress, first=False)
+                self._launch(run, frame, progress)
             run.state.shift(frame, RESUME)
             return PARKED
         if not progress.live and progress.launched < progress.total:
-            self._launch(run, frame, progress, first=True)
+            self._launch(run, frame, progress)
         if progress.live:
             return run.block(frame)
         if progress.failure:
@@ -100,11 +101,10 @@ class Map(Block[MapFields]):
                 return PARKED
             owner.results.update({str(index): collected}, limit=_RESULTS_LIMIT)
         run.emit("map_item_completed", owner, {"index": index})
-        run.state.remove(child)
-        if self.mode == "sequential" and progress.live == 1 and progress.launched < progress.total:
-            progress.live = 0
-            self._launch(run, owner, progress, first=True)
+        if progress.launched < progress.total and (progress.live == 1 or not self.in_turn):
+            self._launch(run, owner, progress, child)
         else:
+            run.state.remove(child)
             self.one_less(run, owner)
         return PARKED
 
@@ -120,12 +120,16 @@ class Map(Block[MapFields]):
     def _bindings(self, items: list[Json], index: int) -> dict[str, Json]:
         return {self.item_var: items[index], self.index_var: index} if self.index_var else {self.item_var: items[index]}
 
-    def _launch(self, run: Run, owner: Frame, progress: Progress, *, first: bool) -> None:
+    def _launch(self, run: Run, owner: Frame, progress: Progress, ended: Frame | None = None) -> None:
         assert owner.results
         index = progress.launched
-        run.spawn(owner, index, self.body, self._bindings(owner.results.values[_ITEMS], index), first)
-        progress.launched += 1
-        progress.live += 1
+        bindings = self._bindings(owner.results.values[_ITEMS], index)
+        if ended:
+            run.respawn(owner, ended, index, self.body, bindings, self.in_turn)
+        else:
+            run.spawn(owner, index, self.body, bindings, self.in_turn)
+            progress.live += 1
+        progress.launched = index + 1
         run.emit("map_item_started", owner, {"index": index})
 
     def _collect(self, run: Run, frame: Frame, total: int) -> Next:
