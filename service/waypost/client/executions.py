@@ -19,15 +19,12 @@ from waypost.client.models import (
     Step,
     Violation,
 )
-from waypost.client.transport import HOLD_SECONDS, Transport
+from waypost.client.transport import Transport
 from waypost.client.wire import new_request_id, read, to_enum, to_json
 from waypost.v1 import execution_pb2, materialize_pb2
 from waypost.v1 import session_pb2 as pb
 from waypost.v1.materialize_pb2_grpc import MaterializeServiceStub
 from waypost.v1.session_pb2_grpc import SessionServiceStub
-
-# The server would hold a call for a branch that ended just before the call came, so such a hold is short.
-_BRANCH_HOLD_SECONDS = 3.0
 
 
 class Executions:
@@ -215,8 +212,8 @@ class Executions:
             async with asyncio.timeout(None if wait is True else wait):
                 while not _is_settled(execution, begun):
                     begun = begun or not execution.branch_idle
-                    seconds = _BRANCH_HOLD_SECONDS if branch and begun else HOLD_SECONDS
-                    response = await self._transport.hold(self._sessions.CurrentStep, request, seconds)
+                    request.branch_begun = begun
+                    response = await self._transport.hold(self._sessions.CurrentStep, request)
                     later = await self._read(response.execution)
                     later.notifications[:0] = execution.notifications
                     later.replayed = execution.replayed

@@ -74,11 +74,11 @@ class Transport:
     ) -> Awaitable[Response]:
         return self._retry(lambda seconds: method(request, timeout=seconds, metadata=self._metadata), timeout)
 
-    def hold(
-        self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request, seconds: float = HOLD_SECONDS
-    ) -> Awaitable[Response]:
+    def hold(self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request) -> Awaitable[Response]:
         """A long poll, which the server answers shortly before its deadline at the latest."""
-        return self._retry(lambda _: method(request, timeout=seconds, metadata=self._metadata), seconds + self._timeout)
+        return self._retry(
+            lambda _: method(request, timeout=HOLD_SECONDS, metadata=self._metadata), HOLD_SECONDS + self._timeout
+        )
 
     def collect(
         self, method: "UnaryStreamMultiCallable[Request, Response]", request: Request

@@ -1,11 +1,12 @@
 """The checks of a whole graph: its flow, and the names that it reads."""
 
 from waypost.definition.graphs import GraphBuilder
+from waypost.definition.topology import Topology
 from waypost.languages.faults import shorten
 from waypost.nodes.agent_directive import AgentDirective
 from waypost.nodes.site import Site
 
-SYSTEM_NAMES = frozenset({"executionId", "workflowId", "userId", "projectRoot"})
+SYSTEM_NAMES = frozenset({"executionId", "workflowId", "userId", "runUrl", "projectRoot"})
 
 
 def check_flow(builder: GraphBuilder) -> bool:
@@ -24,8 +25,10 @@ def check_flow(builder: GraphBuilder) -> bool:
         if id not in reached:
             builder.report("warning", id, "id", "no path leads to this node")
     exits = [id for id, node in nodes.items() if node.closes_graph or sites[id].ends_path]
-    trapped = reached - topology.reach(exits, backwards=True)
-    if loop := topology.cycle({id: None for id in nodes if id in trapped}):
+    taken = {id: {to for label, to in node.edges if label not in node.never_taken} for id, node in nodes.items()}
+    live = Topology(taken, builder.compilation.work) if any(node.never_taken for node in nodes.values()) else topology
+    trapped = reached - live.reach(exits, backwards=True)
+    if loop := live.cycle({id: None for id in nodes if id in trapped}):
         builder.report("warning", loop[0], "connections", f"the loop {shorten(' -> '.join(loop), 300)} has no way out")
     return cycle is not None
 

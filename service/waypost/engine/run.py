@@ -35,6 +35,14 @@ class Task(NamedTuple):
     max_deliveries: int
 
 
+class Receipt(NamedTuple):
+    """Which step or task a commit answered, so that a repeat is known for one."""
+
+    wait_id: str
+    digest: bytes
+    branch: str
+
+
 class Run:
     """The changes to one execution that make up one commit."""
 
@@ -42,6 +50,7 @@ class Run:
         self.state = state
         self.world = world
         self.events: list[Event] = []
+        self.receipt: Receipt | None = None
         self.tasks: dict[str, Task] = {}
         self.notifications: list[tuple[str, str, str]] = []
         """Branch, node id and message."""

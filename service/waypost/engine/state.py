@@ -105,6 +105,7 @@ class State:
             "executionId": self.id,
             "workflowId": workflow.document_id or workflow.name,
             "userId": self.user,
+            "runUrl": self.id,  # Moira's is a link to a web page. Here the id is what finds an execution.
         }
         if self.head.project_root:
             system["projectRoot"] = self.head.project_root

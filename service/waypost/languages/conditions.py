@@ -100,12 +100,13 @@ _Test: TypeAlias = Callable[[_Evaluation], bool]
 class Condition:
     """`names` are the variables that it reads, and `compared` those that it does more with than test by `exists`."""
 
-    __slots__ = ("_test", "compared", "names")
+    __slots__ = ("_test", "compared", "names", "warnings")
 
-    def __init__(self, test: _Test, names: frozenset[str], compared: frozenset[str]) -> None:
+    def __init__(self, test: _Test, names: frozenset[str], compared: frozenset[str], warnings: list[str]) -> None:
         self._test = test
         self.names = names
         self.compared = compared
+        self.warnings = warnings
 
     def holds(self, variables: dict[str, Json], system: Mapping[str, Json], warn: Callable[[str], None]) -> bool:
         """`warn` hears of each ordering that was false because a side was not a number."""
@@ -115,13 +116,16 @@ class Condition:
 def compile_condition(spec: Json) -> Condition:
     compiler = _Compiler()
     test = compiler.test(spec, 1)
-    return Condition(test, frozenset(compiler.compared | compiler.probed), frozenset(compiler.compared))
+    return Condition(
+        test, frozenset(compiler.compared | compiler.probed), frozenset(compiler.compared), compiler.warnings
+    )
 
 
 class _Compiler:
     def __init__(self) -> None:
         self.compared: set[str] = set()
         self.probed: set[str] = set()
+        self.warnings: list[str] = []
         self._operators = 0
 
     def test(self, spec: Json, depth: int) -> _Test:
@@ -144,9 +148,25 @@ class _Compiler:
             combine = all if name == "and" else any
             return lambda run: combine(test(run) for test in tests)
         if name == "exists":
-            subject = _operand(spec, "value", self.probed)
+            subject = self._operand(spec, "value", self.probed)
             return lambda run: (value := run.read(subject)) is not MISSING and value is not None
-        return _comparison(name, _operand(spec, "left", self.compared), _operand(spec, "right", self.compared))
+        return _comparison(
+            name, self._operand(spec, "left", self.compared), self._operand(spec, "right", self.compared)
+        )
+
+    def _operand(self, spec: dict[str, Json], key: str, names: set[str]) -> Path | Json:
+        operand = _field(spec, key)
+        if not isinstance(operand, dict) or "contextPath" not in operand:
+            return operand
+        if not isinstance(text := operand["contextPath"], str):
+            raise SourceError(f"the 'contextPath' of '{key}' must be a string")
+        # Moira checks only the first name of a path, and reads a path that it cannot follow as missing.
+        names.add(compile_path(text.partition(".")[0].partition("[")[0]).head)
+        try:
+            return compile_path(text)
+        except SourceError as problem:
+            self.warnings.append(f"{problem}; it always reads as missing")
+            return MISSING
 
 
 def _comparison(name: str, left: Path | Json, right: Path | Json) -> _Test:
@@ -163,14 +183,3 @@ def _field(spec: dict[str, Json], key: str) -> Json:
     if key not in spec:
         raise SourceError(f"'{spec['operator']}' needs '{key}'")
     return spec[key]
-
-
-def _operand(spec: dict[str, Json], key: str, names: set[str]) -> Path | Json:
-    operand = _field(spec, key)
-    if not isinstance(operand, dict) or "contextPath" not in operand:
-        return operand
-    if not isinstance(operand["contextPath"], str):
-        raise SourceError(f"the 'contextPath' of '{key}' must be a string")
-    path = compile_path(operand["contextPath"])
-    names.add(path.head)
-    return path

@@ -55,7 +55,7 @@ class AgentDirective(StepNode[DirectiveFields]):
         self.cases = Cases(numbered(fields.cases), fields.connections, self.connection, site, visible)
         if any(case.output == self.main_edge for case in fields.cases):
             site.warn("cases", "a case names `success`, which is taken anyway when no case holds")
-        self.connection("maxRetriesExceeded")
+        self.dead_end("maxRetriesExceeded")
 
     def link(self, site: Site) -> None:
         self.statements.link(site)
@@ -81,6 +81,8 @@ class AgentDirective(StepNode[DirectiveFields]):
     def resume(self, run: Run, frame: Frame) -> Next:
         answer, values, target = frame.inbox, frame.vars.values, self.next
         given = answer if type(answer) is dict else {}
+        if isinstance(note := given.get("execution_note"), str) and len(note) <= MAX_NOTE_CHARACTERS:
+            run.state.head.note = note
         writes = self._stored(frame, answer)
         if self.outputs.pairs:
             mapped = self.outputs.resolve(given, values)
@@ -93,8 +95,6 @@ class AgentDirective(StepNode[DirectiveFields]):
             if case := self.cases.first(run, frame, view | assigned):
                 target = case[2]
         self.keep(frame, writes)
-        if isinstance(note := given.get("execution_note"), str) and len(note) <= MAX_NOTE_CHARACTERS:
-            run.state.head.note = note
         return target
 
     def error_writes(self, frame: Frame, fault: Fault) -> dict[str, Json]:

@@ -65,6 +65,7 @@ class WorkflowNode(Node, Generic[_Fields]):
         self.checks = site.around.graph.checks
         self.inner: list[str] = []
         """The first nodes of its regions and branches."""
+        self.never_taken: set[str] = set()
         self.connection_names = fields.connections.keys()
         self._unclaimed = dict(fields.connections)
         if isinstance(fields, Retried):
@@ -95,6 +96,11 @@ class WorkflowNode(Node, Generic[_Fields]):
     def connection(self, name: str) -> str | None:
         return self.edge(name, self._unclaimed.pop(name, None))
 
+    def dead_end(self, name: str) -> None:
+        """A connection that must lead to a node, though no run takes it."""
+        if self.connection(name):
+            self.never_taken.add(name)
+
     def _connect_next(self, written: str | None, main: str, site: Site) -> None:
         name = next((name for name in (main, *SAME_EDGE) if name in self._unclaimed), None)
         self.next = self.connection(name) if name else next((to for label, to in self.edges if label == main), None)
@@ -115,7 +121,7 @@ class WorkflowNode(Node, Generic[_Fields]):
                 return
             hint = suggest(name, ["error", "timeout", self.main_edge or "default"])
             site.warn(f"connections.{name}", f"the edge {shorten(name)!r} is never taken{hint}")
-            self.connection(name)
+            self.dead_end(name)
 
     def _check_expose(self, site: Site) -> None:
         types = site.around.types

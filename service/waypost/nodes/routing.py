@@ -94,6 +94,8 @@ class Cases:
             else:
                 connect(case.output)
             if condition := site.compile(field, compile_condition, case.when):
+                for warning in condition.warnings:
+                    site.warn(field, warning)
                 self.cases.append((condition, case.output, connections.get(case.output) or None))
                 site.reads.append(Read(field, condition.names - visible, condition.compared - visible - site.writes))
 

@@ -29,6 +29,8 @@ class StepNode(WorkflowNode[_Fields]):
 
     def compile(self, fields: _Fields, site: Site) -> None:
         self.timeout = fields.timeoutSeconds
+        if self.timeout is None:
+            self.dead_end("timeout")
         self.on_timeout = self.connection("timeout")
 
     def present(self, run: Run, frame: Frame, note: NoteReader) -> Shown:

@@ -70,8 +70,11 @@ class Subgraph(WorkflowNode[SubgraphFields]):
 
     def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
         values, writes = dict(owner.vars.values), dict[str, Json]()
+        left = last.vars.values | (
+            {last.node.id: ending.result} if ending and last.node.id not in last.vars.values else {}
+        )
         for text, source, target in self.outputs:
-            if (value := source.read(last.vars.values)) is MISSING:
+            if (value := source.read(left)) is MISSING:
                 run.warn(owner, f"the called workflow left no value at '{text}', so its target is unchanged")
             else:
                 values[target.head] = writes[target.head] = target.written(values, value)

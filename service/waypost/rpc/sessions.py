@@ -51,7 +51,9 @@ async def start(call: Call, it: pb.StartRequest) -> pb.StartResponse:
 @serves("SessionService.CurrentStep", STEPPERS)
 async def current_step(call: Call, it: pb.CurrentStepRequest) -> pb.CurrentStepResponse:
     wait = call.patience(math.inf) if it.wait else 0
-    view = await call.runtime.sessions.current(call.caller, it.execution_id, it.branch, it.page_token, wait)
+    view = await call.runtime.sessions.current(
+        call.caller, it.execution_id, it.branch, it.page_token, wait, it.branch_begun
+    )
     return _with(view, pb.CurrentStepResponse())
 
 

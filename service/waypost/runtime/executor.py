@@ -48,7 +48,6 @@ class Job(Struct, Generic[_Outcome]):
     command: Callable[[Run], _Outcome]
     """It may be run more than once. If it makes no event, nothing is committed."""
     lens: Lens | None = None
-    answer: tuple[str, bytes] | tuple[None, None] = (None, None)
     request: Request | None = None
     create: Callable[[], Awaitable[tuple[Copy, int]]] | None = None
     """Makes a new execution, and gives the revision of its project."""
@@ -250,7 +249,7 @@ class Executor:
             storage.has_parts(state),
             changes,
             view.grants,
-            job.answer,
+            run.receipt,
             job.request,
             notebook if notebook and notebook.changed else None,
             attempt.project_revision,

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from waypost.engine import budget, commands
 from waypost.engine.frames import ROOT, Frame, Wait, Waits, in_branch
-from waypost.engine.run import Run
+from waypost.engine.run import Receipt, Run
 from waypost.engine.state import ENDED, State, Status, StepKey
 from waypost.errors import Reason, Refusal
 from waypost.languages.faults import Fault
@@ -111,12 +111,14 @@ class Sessions:
 
         return await self._once(Job(identity.id, caller.user_id, begin, Lens(), request=request, create=create))
 
-    async def current(self, caller: Caller, execution_id: str, branch: str, page_token: str, wait: float) -> View:
-        """`wait` is how many seconds it may wait."""
+    async def current(
+        self, caller: Caller, execution_id: str, branch: str, page_token: str, wait: float, was_live: bool
+    ) -> View:
+        """`wait` is how many seconds it may wait. `was_live` says that the branch is known to have begun."""
         id = own_id(caller, execution_id)
         after: StepKey | None = read_token("page_token", page_token, StepKey) if page_token else None
         job = Job(id, caller.user_id, _nothing, Lens(_narrowed(caller, branch), after), reads=True)
-        until, was_live = self._db.now() + wait, False
+        until = self._db.now() + wait
         while True:
             _, view = await self._executor.run(job)
             settled = view.total_steps or view.status not in (Status.RUNNING, Status.WAITING)
@@ -176,15 +178,18 @@ class Sessions:
 
         def command(run: Run) -> list[Violation] | None:
             found = commands.open_step(run, step_id)
-            return apply(run, *found) if found and in_branch(found[0].place.origin.branch, caller.branch) else None
+            if not found or not in_branch(branch := found[0].place.origin.branch, caller.branch):
+                return None
+            run.receipt = Receipt(step_id, fingerprint, branch)
+            return apply(run, *found)
 
-        violations, view = await self._executor.run(Job(id, caller.user_id, command, lens, (step_id, fingerprint)))
+        violations, view = await self._executor.run(Job(id, caller.user_id, command, lens))
         if violations is not None:
             return Answered(_redacted(caller, view), violations)
-        accepted = await accepted_answer(self._db, id, step_id)
-        if accepted == fingerprint:
-            return Answered(_redacted(caller, view), replayed=True)
-        if accepted:
+        receipt = await find_receipt(self._db, id, step_id)
+        if receipt and in_branch(receipt.branch, caller.branch):
+            if receipt.digest == fingerprint:
+                return Answered(_redacted(caller, view), replayed=True)
             raise Refusal(
                 Reason.STEP_ALREADY_ANSWERED, "this step took a different answer; call CurrentStep for the open one"
             )
@@ -277,10 +282,9 @@ class Sessions:
         return summary
 
 
-async def accepted_answer(db: Database, id: UUID, wait_id: str) -> bytes | None:
-    """The digest of what a step or a task took, if it took anything."""
+async def find_receipt(db: Database, id: UUID, wait_id: str) -> Receipt | None:
     opened = _WAIT_ID.fullmatch(wait_id)
-    return await journal.answer_digest(db, id, wait_id, int(opened[1])) if opened else None
+    return await journal.receipt(db, id, wait_id, int(opened[1])) if opened else None
 
 
 def own_id(caller: Caller, execution_id: str) -> UUID:
@@ -319,6 +323,7 @@ def _redacted(caller: Caller, view: View) -> View:
         failure=view.failure and structs.replace(view.failure, message="", node="", session=""),
         note="",
         warnings=(),
+        notifications=[],
         result="",
         artifacts="",
         result_omitted=False,

@@ -9,14 +9,14 @@ import msgspec
 
 from waypost.engine import commands
 from waypost.engine.frames import Waits
-from waypost.engine.run import Run
+from waypost.engine.run import Receipt, Run
 from waypost.errors import Reason, Refusal
 from waypost.languages.faults import SourceError, shorten
 from waypost.languages.values import Json
 from waypost.runtime.executor import Executor, Job
 from waypost.runtime.inputs import Paging, digest, read_name, read_object
 from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys
-from waypost.runtime.sessions import accepted_answer
+from waypost.runtime.sessions import find_receipt
 from waypost.runtime.turns import Signals
 from waypost.stages.registered import NAME, RegisteredStage, check_charges
 from waypost.store import executions, tasks, workflows
@@ -133,7 +133,7 @@ class Tasks:
         held = await tasks.is_held(self._db, id, lease.task_id, caller.user_id, lease.token)
         if held and await self._apply(id, caller.user_id, lease.task_id, fingerprint, outputs, charges, error, False):
             return False
-        if await accepted_answer(self._db, id, lease.task_id) == fingerprint:
+        if (receipt := await find_receipt(self._db, id, lease.task_id)) and receipt.digest == fingerprint:
             return True
         raise Refusal(Reason.LEASE_LOST, "the lease has ended or the task is closed; drop the result, and poll again")
 
@@ -152,7 +152,8 @@ class Tasks:
             frame = run.state.waits.get(task_id)
             if frame is None or frame.wait is None or frame.wait.kind is not Waits.TASK:
                 return False
+            run.receipt = Receipt(task_id, fingerprint, frame.place.origin.branch)
             commands.report_task(run, frame, outputs, charges, error, timed_out=timed_out)
             return True
 
-        return (await self._executor.run(Job(id, user_id, command, answer=(task_id, fingerprint))))[0]
+        return (await self._executor.run(Job(id, user_id, command)))[0]

@@ -10,6 +10,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from waypost.engine.notebook import Notebook
+from waypost.engine.run import Receipt
 from waypost.engine.storage import Changes
 from waypost.languages.values import KIB, encode
 from waypost.store import notes, projects
@@ -44,8 +45,7 @@ class Write(Struct):
     has_parts: bool
     changes: Changes
     grants: Sequence[Grant] = ()
-    answer: tuple[str, bytes] | tuple[None, None] = (None, None)
-    """A step's id, and the digest of its answer."""
+    receipt: Receipt | None = None
     request: Request | None = None
     notebook: Notebook | None = None
     project_revision: int = 0
@@ -63,7 +63,8 @@ def _execution(write: Write) -> tuple[Any, ...]:
     changes = write.changes
     touched = f"{{{','.join(map(str, changes.parts))}}}" if changes.parts else None
     head = (write.identity.id, write.base_nonce, changes.sequence, write.nonce, write.version_id, write.status)
-    return (*head, write.due, write.note.encode(), write.has_parts, changes.top, changes.events, touched, *write.answer)
+    answered = (it.wait_id, it.digest, it.branch.encode()) if (it := write.receipt) else (None, None, None)
+    return (*head, write.due, write.note.encode(), write.has_parts, changes.top, changes.events, touched, *answered)
 
 
 def _new_execution(write: Write) -> Iterable[tuple[Any, ...]]:
@@ -81,13 +82,13 @@ def _new_execution(write: Write) -> Iterable[tuple[Any, ...]]:
 
 _COLUMNS = (
     "id uuid, base_nonce int8, sequence int8, nonce int8, version_id int8, status text, due float8, note bytea, "
-    "has_parts bool, state bytea, events bytea, touched text, step_id text, digest bytea"
+    "has_parts bool, state bytea, events bytea, touched text, step_id text, digest bytea, branch bytea"
 )
 _JOURNAL = """, journaled as (
-    insert into journal (execution_id, sequence, nonce, user_id, position, step_id, digest, parts, events)
+    insert into journal (execution_id, sequence, nonce, user_id, position, step_id, digest, branch, parts, events)
     select id, sequence, nonce, moved.user_id,
            (select position_base from installation where single) + pg_current_xact_id()::text::int8,
-           step_id, digest, touched::int8[], events
+           step_id, digest, branch, touched::int8[], events
     from moved)"""
 
 # A row that someone else has locked counts as a lost race: waiting for it would stall the rest of the batch.
@@ -99,7 +100,7 @@ _UPDATE = _Clause(
     from {rows}, lateral (select id from executions where id = r.id and nonce = r.base_nonce
                           for no key update skip locked) locked
     where e.id = locked.id
-    returning e.id, e.user_id, r.sequence, r.nonce, r.step_id, r.digest, r.touched, r.events)"""
+    returning e.id, e.user_id, r.sequence, r.nonce, r.step_id, r.digest, r.branch, r.touched, r.events)"""
     + _JOURNAL,
     lambda write: [_execution(write)],
 )

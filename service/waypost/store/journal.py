@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from waypost.engine.run import Receipt
 from waypost.languages.values import encode
 from waypost.store.database import Queryable, one
 
@@ -22,12 +23,12 @@ class Commit(NamedTuple):
     events: bytes | None
 
 
-async def answer_digest(db: Queryable, id: UUID, step_id: str, opened_at: int) -> bytes | None:
+async def receipt(db: Queryable, id: UUID, step_id: str, opened_at: int) -> Receipt | None:
     """The answer to a step is nearly always in the row after the one that opened it, so it needs no index."""
-    query = """select digest from journal where execution_id = $1 and sequence > $2 and step_id = $3
+    query = """select digest, branch from journal where execution_id = $1 and sequence > $2 and step_id = $3
         order by sequence limit 1"""
     row = await one(db, query, id, opened_at, step_id)
-    return row[0] if row else None
+    return Receipt(step_id, row[0], row[1].decode()) if row else None
 
 
 async def after(db: Queryable, id: UUID, sequence: int) -> list[Commit]:

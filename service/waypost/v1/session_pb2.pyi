@@ -141,6 +141,7 @@ class CurrentStepRequest(_message.Message):
     BRANCH_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    BRANCH_BEGUN_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     branch: _builtins.str
     """Shows only the steps of this branch, and of those nested in it."""
@@ -149,6 +150,8 @@ class CurrentStepRequest(_message.Message):
     live has ended. Shortly before the call's deadline it replies with the execution as it stands.
     """
     page_token: _builtins.str
+    branch_begun: _builtins.bool
+    """The caller has seen the branch live, so if it is idle now it has ended, and `wait` does not hold for it."""
     def __init__(
         self,
         *,
@@ -156,10 +159,11 @@ class CurrentStepRequest(_message.Message):
         branch: _builtins.str = ...,
         wait: _builtins.bool = ...,
         page_token: _builtins.str = ...,
+        branch_begun: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "execution_id", b"execution_id", "page_token", b"page_token", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "branch_begun", b"branch_begun", "execution_id", b"execution_id", "page_token", b"page_token", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -159,9 +159,10 @@ create table journal (
     user_id bigint not null,
     position bigint not null,
     committed_at timestamptz not null default now(),
-    -- The step or task that it answered, and a digest of the answer.
+    -- The step or task that it answered, a digest of the answer, and the branch that it was in.
     step_id text,
     digest bytea,
+    branch bytea,
     -- The keys that it wrote or removed, from which a stale copy catches up.
     parts bigint[],
     events bytea not null,
