@@ -1,10 +1,11 @@
 """Fixtures that every test may use: one real Postgres a run, two replicas on one database, and fresh users."""
 
 import os
+from contextlib import nullcontext
 
-import asyncpg
 import pytest
 
+from tests.support.connections import connected, through_pgbouncer
 from tests.support.postgres import Postgres
 from tests.support.servers import start_server
 from tests.support.users import new_user
@@ -13,8 +14,18 @@ from waypost.hosting.logs import configure_logs
 from waypost.settings import Settings
 
 
-def pytest_configure():
-    # A developer's own settings must never lead a test to real data.
+def pytest_addoption(parser):
+    parser.addoption("--pooler", action="store_true", help="run `server` and `replica` through PgBouncer")
+
+
+def pytest_configure(config):
+    forget_settings()
+    if config.getoption("--pooler"):
+        os.environ["WAYPOST_POOLER"] = "true"
+
+
+def forget_settings():
+    """A developer's own settings must never lead a test to real data."""
     for name in [name for name in os.environ if name.startswith("WAYPOST_")]:
         del os.environ[name]
     configure_logs(Settings())
@@ -27,9 +38,10 @@ def postgres(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-async def server(postgres, tmp_path_factory):
+async def server(postgres, tmp_path_factory, pytestconfig):
     base = tmp_path_factory.mktemp("projects")
-    async with start_server(await postgres.create_database(), projects_base=str(base)) as server:
+    route = through_pgbouncer if pytestconfig.getoption("--pooler") else nullcontext
+    async with route(await postgres.create_database()) as url, start_server(url, projects_base=str(base)) as server:
         yield server
 
 
@@ -54,6 +66,5 @@ async def other_user(server):
 
 @pytest.fixture
 async def db(server):
-    connection = await asyncpg.connect(server.database_url)
-    yield connection
-    await connection.close()
+    async with connected(server.database_url) as connection:
+        yield connection

@@ -1,0 +1,200 @@
+"""Agents, workers and a watcher that behave as the contract asks, race each other, and write down what they hear."""
+
+import asyncio
+import io
+import itertools
+import json
+import random
+import tarfile
+import time
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+import aiohttp
+import grpc
+
+from tests.chaos.flows import FLOWS, STAGE
+from tests.chaos.ledger import Told, taken
+from tests.support.users import Refused, status
+from waypost.v1.execution_pb2 import StepKind
+
+PATIENCE = 90
+"""Seconds without progress, after which something counts as stuck."""
+# A connection that breaks in the middle of a call may be reported as any of these.
+_IN_DOUBT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+
+
+class Broken(Exception):
+    """The service said something that it never should."""
+
+
+class Clients:
+    """One user, on every replica. The seed decides each client's choices; timing decides the rest."""
+
+    def __init__(self, users, gateways, http, ledger, seed):
+        self._users, self._http, self.ledger, self._seed = users, http, ledger, seed
+        self._gateways = gateways
+        self._serial = itertools.count()
+        self.starting = self.working = True
+
+    async def prepare(self):
+        await self._users[0]("Task.RegisterStage", stage=STAGE)
+        for name, flow in FLOWS.items():
+            await self._users[0].put(flow.definition, name)
+
+    async def agent(self, number):
+        """Runs one execution after another, and at least one."""
+        dice, names = random.Random(f"{self._seed} agent {number}"), list(FLOWS)
+        for turn in itertools.count(number):
+            with self._reporting():
+                await self._run(dice, names[turn % len(names)])
+            if not self.starting or self.ledger.problems:
+                return
+
+    async def worker(self, number):
+        dice = random.Random(f"{self._seed} worker {number}")
+        while self.working:
+            with self._reporting():
+                reply, _ = await self._insist(dice.randrange(2), "Task.PollTask", {"stages": ["work"]}, timeout=1)
+                if not reply.HasField("task"):
+                    continue
+                if dice.random() < 0.002:
+                    self.ledger.counts["tasks abandoned"] += 1
+                    continue
+                await self._complete(dice, reply.task)
+
+    async def watcher(self):
+        """Follows all answers by one cursor, from whichever replica lives. It runs until it is cancelled."""
+        cursor = ""
+        for user in itertools.cycle(self._users):
+            with self._reporting():
+                try:
+                    async for message in user.call("Session.WatchAll", {"types": ["step_answered"], "cursor": cursor}):
+                        cursor = message.cursor
+                        if message.HasField("event"):
+                            self.ledger.records[message.event.execution_id].streamed.append(message.event.sequence)
+                except grpc.aio.AioRpcError as error:
+                    if error.code().name not in _IN_DOUBT:
+                        raise Broken(f"WatchAll: {Refused.of(error)}") from None
+            await asyncio.sleep(0.1)
+
+    @contextmanager
+    def _reporting(self):
+        try:
+            yield
+        except Broken as problem:
+            self.ledger.problems.append(str(problem))
+
+    async def _insist(self, replica, method, fields, refusal=None, timeout=10):
+        """Repeats a call, on one replica after the other, until it has a reply, or None for the expected refusal.
+        Also says whether a try was left in doubt."""
+        give_up, tries = time.monotonic() + PATIENCE, 0
+        while True:
+            try:
+                return await self._users[(replica + tries) % 2].call(method, fields, timeout), tries > 0
+            except grpc.aio.AioRpcError as error:
+                refused = Refused.of(error)
+            if refused.reason == refusal:
+                return None, tries > 0
+            if refused.code not in _IN_DOUBT or time.monotonic() > give_up:
+                raise Broken(f"{method} of {fields.get('execution_id')}, try {tries + 1}: {refused}")
+            self.ledger.counts["calls repeated"] += 1
+            await asyncio.sleep(min(0.01 * tries**2, 0.2))
+            tries += 1
+
+    async def _run(self, dice, flow):
+        request = {"workflow": flow, "request_id": f"start {next(self._serial)}"}
+        replies = await asyncio.gather(*(self._insist(replica, "Session.Start", request) for replica in (0, 1)))
+        execution, twin = (reply.execution for reply, _ in replies)
+        if execution.id != twin.id:
+            raise Broken(f"one request_id started both {execution.id} and {twin.id}")
+        record, home, moved = self.ledger.records[execution.id], dice.randrange(2), time.monotonic()
+        record.flow = flow
+        while status(execution) != "completed":
+            if status(execution) not in ("running", "waiting") or time.monotonic() - moved > PATIENCE:
+                raise Broken(f"{execution.id} is stuck as {status(execution)} {execution.error.message}")
+            if again := [step.id for step in execution.steps if step.id in record.steps]:
+                raise Broken(f"{execution.id} shows {again} as open, after they were answered")
+            if execution.steps:
+                answers = [self._answer(dice, home, execution.id, step) for step in execution.steps]
+                shown = [it for replies in await asyncio.gather(*answers) for it in replies]
+                execution, moved = max(shown, key=lambda it: it.sequence), time.monotonic()
+            else:
+                reading = {"execution_id": execution.id, "wait": True}
+                execution = (await self._insist(dice.randrange(2), "Session.CurrentStep", reading))[0].execution
+        record.ending = execution
+
+    def _entrants(self, dice, home, place):
+        """Who sends what: mostly one answer to one replica, else equal or different ones to both at once."""
+
+        def value():  # A long one gets a page of its own.
+            return f"{place} {next(self._serial)}".ljust(1500 if dice.random() < 0.03 else 0, ".")
+
+        roll, first = dice.random(), value()
+        if roll < 0.8:
+            return [(home if roll < 0.6 else 1 - home, first)]
+        self.ledger.counts["races of equal answers" if roll < 0.9 else "races of different answers"] += 1
+        return [(0, first), (1, first if roll < 0.9 else value())]
+
+    async def _answer(self, dice, home, id, step):
+        """The execution, as each reply that took the answer showed it."""
+        record, fields = self.ledger.records[id], {"execution_id": id, "step_id": step.id}
+        if step.kind == StepKind.STEP_KIND_AGENT:
+            record.places[step.id] = step.directive
+            method, entrants = "Session.Step", self._entrants(dice, home, step.directive)
+        elif step.kind == StepKind.STEP_KIND_LOCK:
+            method, entrants, fields = "Session.Approve", [(0, None), (1, None)], fields | {"approved": True}
+        else:
+            await self._download(dice, id, step)
+            method, entrants = "Session.Step", [(dice.randrange(2), None)]
+
+        async def send(replica, value):
+            answer = {"input_json": json.dumps({"value": value})} if value else {}
+            reply, in_doubt = await self._insist(replica, method, fields | answer, "STEP_ALREADY_ANSWERED")
+            if violations := getattr(reply, "violations", None):
+                raise Broken(f"{id} rejected a good answer to {step.id}: {violations[0].message}")
+            record.steps[step.id].append(self._told(value, reply, in_doubt))
+            return reply
+
+        replies = await asyncio.gather(*(send(*entrant) for entrant in entrants))
+        if not any(replies):
+            raise Broken(f"{id} refused every answer to {step.id}")
+        self.ledger.counts["steps"] += 1
+        return [reply.execution for reply in replies if reply]
+
+    async def _complete(self, dice, task):
+        record, place = self.ledger.records[task.execution_id], json.loads(task.arguments_json)["place"]
+        record.places[task.key] = place
+
+        async def send(replica, value):
+            fields = {"lease": task.lease, "outputs_json": json.dumps({"value": value})}
+            reply, in_doubt = await self._insist(replica, "Task.CompleteTask", fields, "LEASE_LOST")
+            record.tasks[task.key].append(self._told(value, reply, in_doubt))
+
+        await asyncio.gather(*(send(*entrant) for entrant in self._entrants(dice, dice.randrange(2), place)))
+
+    def _told(self, value, reply, in_doubt):
+        outcome = "refused" if reply is None else "replayed" if reply.replayed else "accepted"
+        self.ledger.counts["repeats that found their commit"] += in_doubt and outcome == "replayed"
+        return Told(value, outcome, in_doubt)
+
+    async def _download(self, dice, id, step):
+        archive = await self._fetch(dice, urlsplit(step.delivery.url).path)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            text = files.extractfile("draft.txt").read().decode()
+        [told] = self.ledger.records[id].steps.values()
+        if {text} != taken(told):
+            raise Broken(f"{id} delivered {text[:40]!r}, which is not the answer that it took")
+        self.ledger.counts["downloads"] += 1
+
+    async def _fetch(self, dice, path):
+        give_up = time.monotonic() + PATIENCE
+        while time.monotonic() < give_up:
+            with suppress(aiohttp.ClientError):
+                async with self._http.get(dice.choice(self._gateways) + path) as response:
+                    if response.status == 200:
+                        return await response.read()
+                    if response.status != 503:
+                        raise Broken(f"the URL of an open step got {response.status}")
+            await asyncio.sleep(0.1)
+        raise Broken("a download is stuck")

@@ -1,0 +1,74 @@
+"""The workflows that run under faults. Each step and task names its place, and adds its answer to a trail that ends
+up in the result, so an answer that is lost, doubled or misplaced shows there."""
+
+from typing import NamedTuple
+
+from tests.support.flows import ask, assign, call, chain, declare, deliver, each, fork, pipeline, sleep, stage, terminal
+
+STAGE = {"name": "work", "outputs": {"value": "string"}, "lease_seconds": 2, "max_deliveries": 100}
+STAGE["timeout_seconds"] = 600
+NOTE = "tally"
+
+
+class Flow(NamedTuple):
+    definition: dict
+    places: list[str]
+    """In the order of the result."""
+
+
+def _noted(node, trail):
+    return [
+        node | {"outputs": {"value": "value"}},
+        assign(f"after_{node['id']}", trail, f"vars.{trail} + [vars.value]"),
+    ]
+
+
+def _asked(id, place=None, trail="trail"):
+    return _noted(ask(id, place or id, {"value": "string"}), trail)
+
+
+def _fresh(trail="trail"):
+    return assign(f"begin_{trail}", trail, "[]")
+
+
+def _row():
+    places = [f"row{n}" for n in range(20)]
+    return Flow(pipeline(_fresh(), *(node for place in places for node in _asked(place)), terminal("trail")), places)
+
+
+def _nested(depth=6):
+    def level(n):
+        child = call("child", f"level{n + 1}", inputs={"trail": "trail"}, artifact_outputs={"trail": "trail"})
+        return [*_asked(f"down{n}"), *([child] if n < depth else []), *_asked(f"up{n}"), terminal("trail")]
+
+    children = {f"level{n}": pipeline(*level(n)) for n in range(1, depth + 1)}
+    places = [*(f"down{n}" for n in range(depth + 1)), *(f"up{n}" for n in range(depth, -1, -1))]
+    return Flow(pipeline(_fresh(), *level(0), subpipelines=children), places)
+
+
+def _parallel(width=5):
+    work = stage("work", "work", {"place.$": "'work' + string(vars.item)"})
+    body = chain(
+        _fresh("own"),
+        *_asked("plan", "plan{{item}}", "own"),
+        *_noted(work, "own"),
+        *_asked("rate", "rate{{item}}", "own"),
+    )
+    fan = each("fan", str(list(range(width))), "begin_own", mode="parallel", collect={"own": "left"})
+    side = chain(_fresh("right"), *_asked("early", trail="right"), sleep("nap", 0.02), *_asked("late", trail="right"))
+    join = assign("join", "trail", "[vars.left, vars.right]")
+    definition = pipeline(fork("fork", "fan", "begin_right"), join, terminal("trail"), extra=[fan, *body, *side])
+    places = [f"{name}{n}" for n in range(width) for name in ("plan", "work", "rate")]
+    return Flow(definition, [*places, "early", "late"])
+
+
+def _materializing():
+    """The file holds the first answer. The note's version counts the executions."""
+    note = {"id": "note", "type": "write-note", "key": NOTE, "source": "{{executionId}}"}
+    lock = {"id": "lock", "type": "lock", "reason": "lock"}
+    nodes = [*_asked("draft"), deliver({"draft.txt": "file"}), *_asked("read"), note, lock, *_asked("sign")]
+    registry = {"file": declare("string", default="{{value}}")}
+    return Flow(pipeline(_fresh(), *nodes, terminal("trail"), variableRegistry=registry), ["draft", "read", "sign"])
+
+
+FLOWS = {"row": _row(), "nested": _nested(), "parallel": _parallel(), "materializing": _materializing()}
