@@ -75,3 +75,39 @@ def guard(id, body, handler, errors=("*",), result_var=None, **fields):
 
 def terminal(*artifacts, id="done", **fields):
     return {"id": id, "type": "terminal", "artifacts": list(artifacts), **fields}
+
+
+def compare(path, operator, right):
+    """A structured condition on one path."""
+    return {"operator": operator, "left": {"contextPath": path}, "right": right}
+
+
+def teleport(id="redo", to="end", **fields):
+    """A teleport node, for `extra`."""
+    return ask(id, "Start over.", type="teleport", hint=f"Use {id}", connections={"success": to}) | fields
+
+
+def subgraph(id, graph_id, inputs=None, outputs=None, **fields):
+    mappings = {"inputMapping": inputs or {}, "outputMapping": outputs or {}}
+    return {"id": id, "type": "subgraph", "graphId": graph_id, **mappings, **fields}
+
+
+def calculate(id, *statements, **fields):
+    return {"id": id, "type": "expression", "expressions": list(statements), **fields}
+
+
+def lock(id="gate", reason="May I?", **fields):
+    return {"id": id, "type": "lock", "reason": reason, **fields}
+
+
+def notify(id="tell", message="Hello", **fields):
+    return {"id": id, "type": "user-notification", "message": message, **fields}
+
+
+def write_note(key, source, id="save", **fields):
+    return {"id": id, "type": "write-note", "key": key, "source": source, **fields}
+
+
+def read_notes(id="read", **fields):
+    """Stores what it finds as `found`."""
+    return {"id": id, "type": "read-note", "outputVariable": "found", **fields}
