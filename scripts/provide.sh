@@ -1,5 +1,6 @@
 #!/bin/sh
-# Provides what the Makefile names, if it is missing: venv, postgres, curl or pgbouncer. Run it from the checkout.
+# Provides what the Makefile names, if it is missing: venv, postgres, curl, pgbouncer or grpcurl.
+# Run it from the checkout.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -17,6 +18,12 @@ can_be_root() {
     [ "$(id -u)" = 0 ] || { has sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }; }
 }
 
+install_from_conda() {
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+    if [ -d .venv/tools/conda-meta ]; then verb=install; else verb=create; fi
+    "$conda" "$verb" -q -y -p "$PWD/.venv/tools" --override-channels -c conda-forge "$1"
+}
+
 # Takes a package's names in apt, dnf, Homebrew and conda-forge.
 install_package() {
     echo "Installing $1, which is missing."
@@ -28,10 +35,7 @@ install_package() {
         as_root dnf install -y "$2"
     elif has brew; then
         brew install "$3"
-    elif conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        if [ -d .venv/tools/conda-meta ]; then verb=install; else verb=create; fi
-        "$conda" "$verb" -q -y -p "$PWD/.venv/tools" --override-channels -c conda-forge "$4"
-    else
+    elif ! install_from_conda "$4"; then
         fail "Cannot install $1 without root, Homebrew or conda. Install it, and run make again."
     fi
 }
@@ -62,6 +66,8 @@ for need in "$@"; do
             .venv/bin/python -m waypost.hosting.binaries
         }
         ;;
+    # Only the examples use it, and apt has none.
+    grpcurl) has grpcurl || install_from_conda grpcurl || echo "There is no grpcurl, so its examples are skipped." ;;
     *) has "$need" || install_package "$need" "$need" "$need" "$need" ;;
     esac
 done

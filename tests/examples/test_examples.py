@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import sys
@@ -13,7 +12,6 @@ from waypost.definition.schema import workflow_schema
 EXAMPLES = ROOT / "examples"
 WORKFLOWS = [DEMO, *(path for path in EXAMPLES.glob("**/*.json") if EXAMPLES / "node" not in path.parents)]
 SCHEMA = json.loads((ROOT / "docs/workflow.schema.json").read_text())
-TOOLS = os.pathsep.join((str(ROOT / ".tools/bin"), os.environ["PATH"]))
 
 
 def test_the_published_schema_is_current():
@@ -55,9 +53,9 @@ async def test_node_drives_the_demo_flow_from_the_protos(user):
     assert 'EXECUTION_STATUS_COMPLETED {"status":"ready"}' in ran.out
 
 
-@pytest.mark.skipif(not shutil.which("grpcurl", path=TOOLS), reason="needs grpcurl")
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
 async def test_grpcurl_runs_a_workflow_through_reflection(user):
     await user.put(json.loads(REVIEW.read_text()), "review")
-    ran = await run("sh", EXAMPLES / "grpcurl.sh", env=environment(user) | {"PATH": TOOLS})
+    ran = await run("sh", EXAMPLES / "grpcurl.sh", env=environment(user))
     expected = ("waypost.v1.TaskService", "SERVING", "EXECUTION_STATUS_COMPLETED", "session_completed")
     assert [text for text in expected if text not in ran.out] == []
