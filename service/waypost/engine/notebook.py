@@ -91,5 +91,5 @@ def _checked_size(draft: Draft) -> int:
     if len(draft.tags) > MAX_TAGS or not all(1 <= len(tag) <= 50 for tag in draft.tags):
         raise Fault("NoteError", f"the note '{draft.key}' may have {MAX_TAGS} tags, of 1 to 50 characters each")
     if (size := len(draft.value.encode())) > MAX_NOTE_BYTES:
-        raise Fault("NoteError", f"the note '{draft.key}' has {size} bytes, and the limit is 100 KiB")
+        raise Fault("NoteError", f"the value of the note '{draft.key}' has {size} bytes, and the limit is 100 KiB")
     return size

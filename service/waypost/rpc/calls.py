@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
@@ -32,6 +33,7 @@ NO_KEY: frozenset[Role] = frozenset()
 
 _OPEN_BYTES = 512 * MIB
 """Of the requests that are being served, and the large replies that are being sent."""
+_ID = re.compile(r"[0-9a-f-]{36}")
 _NOBODY = Caller(0, "", Role.BOUND, None, "", None, "")
 _SECONDS = Histogram(
     "waypost_call_seconds", "How long calls took.", ["method"], buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
@@ -176,7 +178,8 @@ def _parsed(parse: Callable[[bytes], Message], data: bytes) -> Message:
 
 
 async def _abort(context: _Context, method: MethodDescriptor, request: Message | None, error: Exception) -> None:
-    about = {"method": method.name, "execution_id": getattr(request, "execution_id", "")[:36]}
+    id = getattr(request, "execution_id", "")
+    about = {"method": method.name, "execution_id": id if _ID.fullmatch(id) else ""}  # Or a pasted key would be logged.
     if isinstance(error, Refusal):
         _ERRORS.labels(method.name, CODES[error.reason].name).inc()
         log.debug("call refused", reason=error.reason.name, **about)

@@ -83,7 +83,7 @@ class Workflows:
         return version
 
     async def get(self, caller: Caller, name: str, number: int) -> tuple[Version, Text]:
-        return await workflows.read(self._db, (await self.find(caller, name, number)).id)
+        return await workflows.read(self._db, (await self.find(caller, read_name("name", name), number)).id)
 
     async def page(self, caller: Caller, page_size: int, page_token: str) -> tuple[Sequence[Version], str]:
         paging = Paging(page_size, page_token, "")
@@ -139,4 +139,4 @@ def _digest(workflow: Workflow, text: Text) -> bytes:
 def _invalid(report: Report) -> Refusal:
     errors = [str(issue) for issue in report.issues if issue.severity == "error"]
     more = f" ({len(errors)} errors; ValidateWorkflow lists them all)" if len(errors) > 1 else ""
-    return Refusal(Reason.INVALID_WORKFLOW, f"nothing was stored{more}: {'; '.join(errors[:5])}")
+    return Refusal(Reason.INVALID_WORKFLOW, f"the definition was not stored{more}: {'; '.join(errors[:5])}")

@@ -39,7 +39,7 @@ class RegisteredStage(Struct, frozen=True):
             )
         for name, kind in fields:
             if kind not in KINDS:
-                raise SourceError(f"{name!r} has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}")
+                raise SourceError(f"{name!r} of the arguments or outputs has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}")
         if not (0 < self.timeout_seconds <= _MAX_SECONDS and 0.1 <= self.lease_seconds <= _MAX_SECONDS):
             raise SourceError("timeout_seconds is above 0, lease_seconds is at least 0.1, and both are within 30 days")
         if not 1 <= self.max_deliveries <= 100:
@@ -57,6 +57,6 @@ def check_charges(charges: dict[str, float]) -> None:
         raise SourceError("a stage may charge 16 meters")
     for meter, amount in charges.items():
         if not NAME.fullmatch(meter) or meter in ("stage", "steps", "seconds") or meter.startswith("peak_"):
-            raise SourceError(f"{shorten(meter)!r} is not a meter that a stage may charge")
+            raise SourceError(f"{shorten(meter)!r} is not a meter that a stage may reserve or charge")
         if not 0 <= amount < math.inf:
             raise SourceError(f"the charge for '{meter}' must be finite and not negative")

@@ -72,6 +72,12 @@ def is_reachable(place: Place) -> bool:
     return False
 
 
+def are_one(first: Place, second: Place) -> bool:
+    """Two paths lead to one folder through a bind mount, or on a disk that ignores case."""
+    with opened(first) as one, opened(second) as other:
+        return os.path.sameopenfile(one, other)
+
+
 @contextmanager
 def opened(place: Place, *, create: bool = False) -> Iterator[int]:
     """The folder's descriptor. Each step is taken from the last one's, so a link swapped in midway leads nowhere.

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from waypost.errors import Reason, Refusal
 from waypost.workspaces import files
+from waypost.workspaces.folders import are_one
 from waypost.workspaces.paths import Layout, Place
 from waypost.workspaces.permissions import NAME, content_at, unwritable
 
@@ -58,7 +59,7 @@ class Move:
         """Remove the spares that nobody has edited, provided that the project's home has a file. Raises OSError."""
         for spare in spares:
             untouched = files.fingerprint(files.read(spare, NAME)) == record.fingerprint
-            if untouched and files.read(home, NAME) is not None:
+            if untouched and files.read(home, NAME) is not None and not are_one(spare, home):
                 files.remove(spare, NAME)
         files.remove(self._records, self._name)
 
