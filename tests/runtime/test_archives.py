@@ -1,0 +1,269 @@
+"""A materialize step's command, run by a real sh, curl and tar, and the archive that its URL gives."""
+
+import asyncio
+import io
+import json
+import os
+import subprocess
+import tarfile
+
+import aiohttp
+import pytest
+
+from tests.support.flows import ask, call, declare, deliver, flow, pipeline, terminal
+from tests.support.users import status
+
+MIB = 1 << 20
+UNAUTHORIZED = (401, {"error": "Invalid or expired materialize token"})
+UNGENERATED = (400, {"error": "Materialize archive could not be generated"})
+
+
+def texts(**defaults):
+    return {name: declare("string", default=text) for name, text in defaults.items()}
+
+
+def one_file(body, path="a.md", base="ws", **others):
+    return flow(deliver({path: "body"}, base=base), registry=texts(body=body, **others))
+
+
+async def sh(command, folder):
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder / "home")}
+    options = {"cwd": folder, "env": env, "umask": 0o022, "capture_output": True, "text": True}
+    return await asyncio.to_thread(subprocess.run, ["sh", "-c", command], **options)
+
+
+def on_disk(folder):
+    return {str(path.relative_to(folder)): path.read_bytes().decode() for path in folder.rglob("*") if path.is_file()}
+
+
+async def get(execution):
+    async with aiohttp.request("GET", execution.steps[0].delivery.url, allow_redirects=False) as response:
+        return response, await response.read()
+
+
+async def download(execution):
+    """The files by path, or the status and body of a refusal."""
+    response, body = await get(execution)
+    if response.status != 200:
+        return response.status, json.loads(body)
+    with tarfile.open(fileobj=io.BytesIO(body), mode="r:") as archive:
+        return {member.name: archive.extractfile(member).read().decode() for member in archive}
+
+
+@pytest.mark.parametrize(("action", "branch"), [("create", "gather"), ("edit", "prepare")])
+async def test_a_bootstrap_flow_finds_its_workspace_gets_its_files_and_branches(user, tmp_path, action, branch):
+    schema = {"properties": {"action": {"type": "string"}}, "globalInputs": ["workspace_path"]}
+    creates = {"operator": "eq", "left": {"contextPath": "choose.action"}, "right": "create"}
+    definition = flow(
+        ask("choose", inputSchema=schema),
+        deliver({"process-id.txt": "id_file", "reference.md": "guide", "plans/.keep": None}, base="{{workspace_path}}"),
+        {"id": "route", "type": "condition", "condition": creates, "connections": {"true": "gather"}},
+        ask("prepare"),
+        extra=[ask("gather", next="end")],
+        registry=texts(id_file="{{executionId}}", guide="# Guide\n\nBe kind.") | {"workspace_path": declare("string")},
+    )
+    started = await user.start(await user.put(definition))
+    waiting = (await user.answer(started, {"action": action, "workspace_path": f"{tmp_path}/ws"})).execution
+
+    ran = await sh(waiting.steps[0].command, tmp_path)
+
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+    files = {"ws/process-id.txt": started.id, "ws/reference.md": "# Guide\n\nBe kind.", "ws/plans/.keep": ""}
+    assert on_disk(tmp_path) == files
+    assert {(tmp_path / path).stat().st_mode & 0o7777 for path in files} == {0o644}
+    branched = (await user.answer(waiting, None)).execution
+    assert branched.steps[0].node_id == branch
+    assert await download(waiting) == UNAUTHORIZED
+    assert status((await user.answer(branched, {})).execution) == "completed"
+
+
+async def test_the_step_has_the_exact_command_and_the_paths_but_no_body(user, server):
+    execution = await user.start(await user.put(one_file("the body's text", "{{name}}.md", "my ws", name="notes")))
+    [step] = execution.steps
+    assert step.delivery.url.startswith(f"{server.http_url}/materialize/")
+    assert step.command == f"mkdir -p -- 'my ws' && curl -sSf -- '{step.delivery.url}' | tar -x -C 'my ws'"
+    assert (step.delivery.destination, step.delivery.paths) == ("my ws", ["notes.md"])
+    assert f"\n{step.command}\n" in step.directive
+    assert step.directive.endswith('\n"notes.md"')
+    assert b"the body's text" not in execution.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    "promise",
+    [
+        "valid for five minutes",
+        "You may retry the same command",
+        "Advancing the execution makes the URL invalid",
+        "do not build, edit, log or share it",
+        "Fallback, only if this host cannot run the command",
+        'session({ action: "materialize", executionId: "ID" })',
+        "use the command whenever you can",
+        "is a blocker: report it, and do not complete the step",
+        "On either route, delivery does not prove reading",
+        "complete this step with null or {}",
+    ],
+)
+async def test_the_directive_states_the_rules(user, promise):
+    execution = await user.start(await user.put(one_file("text")))
+    assert promise.replace("ID", execution.id) in execution.steps[0].directive
+
+
+@pytest.mark.parametrize(
+    ("base", "folder"),
+    [
+        *((name, name) for name in ("it's a $HOME `echo x`; *", "-rf", "two\nlines", "папка/深", "{{body}}", "~x")),
+        ("~", "home"),
+        ("~/my ws", "home/my ws"),
+        ("a/../b", "b"),
+    ],
+)
+async def test_an_agents_destination_stays_text_in_the_shell(user, tmp_path, base, folder):
+    name = await user.put(one_file("text", base="{{where}}", where=""))
+    execution = await user.start(name, {"where": base})
+    assert (await sh(execution.steps[0].command, tmp_path)).stderr == ""
+    assert on_disk(tmp_path) == {f"{folder}/a.md": "text"}
+
+
+async def test_the_same_command_can_be_run_again(user, tmp_path):
+    execution = await user.start(await user.put(one_file("text")))
+    await sh(execution.steps[0].command, tmp_path)
+    (tmp_path / "ws/a.md").write_text("spoiled")
+    assert (await sh(execution.steps[0].command, tmp_path)).returncode == 0
+    assert on_disk(tmp_path) == {"ws/a.md": "text"}
+
+
+async def test_a_local_failure_takes_no_error_edge(user, tmp_path):
+    definition = flow(deliver({"a": None}, connections={"error": "failed"}), extra=[ask("failed", next="end")])
+    execution = await user.start(await user.put(definition))
+    (tmp_path / "ws").write_text("a file in the folder's place")
+    assert (await sh(execution.steps[0].command, tmp_path)).returncode != 0
+    assert (await user("Session.CurrentStep", execution_id=execution.id)).execution.steps[0].id == execution.steps[0].id
+
+
+async def test_the_archive_is_a_plain_tar_of_relative_files_in_declared_order(user):
+    files = {"z/ю.md": "body", "a\\b": None}
+    execution = await user.start(await user.put(flow(deliver(files, base="/srv/ws"), registry=texts(body="é\r\n\0"))))
+    response, body = await get(execution)
+    with tarfile.open(fileobj=io.BytesIO(body), mode="r:") as archive:
+        assert [(it.name, it.mode, it.isreg()) for it in archive] == [("z/ю.md", 0o644, True), ("a/b", 0o644, True)]
+    assert await download(execution) == {"z/ю.md": "é\r\n\0", "a/b": ""}
+    headers = [response.headers[name] for name in ("Content-Type", "Content-Length", "Cache-Control")]
+    assert headers == ["application/x-tar", str(len(body)), "no-store"]
+
+
+async def test_equal_content_gives_equal_bytes_on_any_replica(user, replica):
+    name = await user.put(one_file("text"))
+    assert (await get(await user.start(name)))[1] == (await get(await user.on(replica).start(name)))[1]
+
+
+async def test_a_body_is_the_default_rendered_with_the_executions_variables_as_data(user):
+    name = await user.put(one_file("{{#if who}}Hello {{who}}{{/if}}", who="", secret="hidden"))
+    execution = await user.start(name, {"who": "{{secret}}", "body": "not the default"})
+    assert await download(execution) == {"a.md": "Hello {{secret}}"}
+
+
+async def test_an_edit_changes_paths_and_bodies_but_not_the_destination(user, tmp_path):
+    name = await user.put(one_file("old", who=""))
+    execution = await user.start(name, {"who": "Ann"})
+    assert await download(execution) == {"a.md": "old"}
+    await user.put(one_file("{{greeting}}, {{who}}", "b.md", "elsewhere", greeting="Hello", who=""), name)
+    await sh(execution.steps[0].command, tmp_path)
+    assert on_disk(tmp_path) == {"ws/b.md": "Hello, Ann"}
+
+
+async def test_a_variable_that_a_body_quotes_keeps_the_executions_value_after_an_edit(user):
+    name = await user.put(one_file("See: {{rules_prompt}}", rules_prompt="old rules for {{who}}", who=""))
+    execution = await user.start(name, {"who": "Ann"})
+    await user.put(one_file("See: {{rules_prompt}}", rules_prompt="new rules for {{who}}", who=""), name)
+    assert await download(execution) == {"a.md": "See: old rules for Ann"}
+
+
+@pytest.mark.parametrize("inherited", [True, False])
+async def test_an_edit_reaches_a_step_inside_a_child(user, inherited):
+    def version(text):
+        registry = {"variableRegistry": texts(body=text)}
+        child = pipeline(deliver({"child.md": "body"}), terminal(), **({} if inherited else registry))
+        namesake = deliver({"root.md": None})
+        return flow(call("sub", "child"), namesake, subpipelines={"child": child}, **(registry if inherited else {}))
+
+    name = await user.put(version("old"))
+    execution = await user.start(name)
+    assert await download(execution) == {"child.md": "old"}
+    await user.put(version("new"), name)
+    assert await download(execution) == {"child.md": "new"}
+
+
+async def test_an_edit_of_a_called_workflow_reaches_its_step_and_one_of_the_caller_does_not(user):
+    callee = await user.put(one_file("old"))
+    calls = {"id": "sub", "type": "subgraph", "graphId": callee, "inputMapping": {}, "outputMapping": {}}
+    caller = await user.put(flow(calls))
+    execution = await user.start(caller)
+    await user.put(one_file("the caller's"), caller)
+    assert await download(execution) == {"a.md": "old"}
+    await user.put(one_file("new"), callee)
+    assert await download(execution) == {"a.md": "new"}
+
+
+@pytest.mark.parametrize("edit", [flow(ask()), flow(ask("deliver")), None], ids=["gone", "retyped", "deleted"])
+async def test_the_executions_own_version_serves_when_the_current_one_has_lost_the_node(user, edit):
+    name = await user.put(one_file("own"))
+    execution = await user.start(name)
+    await user.put(one_file("in between"), name)
+    assert await download(execution) == {"a.md": "in between"}
+    await (user.put(edit, name) if edit else user("Workflow.DeleteWorkflow", name=name))
+    assert await download(execution) == {"a.md": "own"}
+
+
+async def test_another_users_workflow_of_the_same_name_is_never_served(user, other_user):
+    name = await user.put(one_file("mine"))
+    execution = await user.start(name)
+    await other_user.put(one_file("theirs"), name)
+    assert await download(execution) == {"a.md": "mine"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        one_file("text", "{{up}}/a.md", up=""),
+        one_file("text", "{{up.missing}}", up=""),
+        one_file("{{up}}" + "x" * (MIB - 1), up=""),
+    ],
+    ids=["unsafe path", "undefined variable", "too large"],
+)
+async def test_a_fault_at_download_is_a_400_that_takes_no_edge_and_that_an_edit_mends(user, edit):
+    node = deliver({"a.md": None}, connections={"error": "failed"})
+    name = await user.put(flow(node, extra=[ask("failed", next="end")], registry=texts(up="")))
+    execution = await user.start(name, {"up": ".."})
+    await user.put(edit, name)
+    assert await download(execution) == UNGENERATED
+    rejected = await user.answer(execution, {})
+    assert rejected.violations
+    assert rejected.execution.steps[0].id == execution.steps[0].id
+    await user.put(one_file("mended"), name)
+    assert await download(execution) == {"a.md": "mended"}
+
+
+async def test_a_file_may_have_one_mib_of_rendered_utf8_and_no_more(user):
+    name = await user.put(one_file("{{half}}{{half}}{{tail}}", half="", tail=""))
+    half = "я" * (MIB // 4)
+    assert await download(await user.start(name, {"half": half})) == {"a.md": half * 2}
+    assert await download(await user.start(name, {"half": half, "tail": "x"})) == UNGENERATED
+
+
+async def test_a_hundred_files_may_have_ten_mib_together_and_no_more(user, tmp_path):
+    files = {f"big{n}": "big" for n in range(10)} | {f"empty{n}": None for n in range(89)} | {"last": "last"}
+    registry = texts(big="{{half}}{{half}}", last="{{tail}}", half="", tail="")
+    name, half = await user.put(flow(deliver(files), registry=registry)), "я" * (MIB // 4)
+    await sh((await user.start(name, {"half": half})).steps[0].command, tmp_path)
+    sizes = [path.stat().st_size for path in (tmp_path / "ws").iterdir()]
+    assert (len(sizes), sum(sizes)) == (100, 10 * MIB)
+    assert await download(await user.start(name, {"half": half, "tail": "x"})) == UNGENERATED
+
+
+async def test_a_dead_url_writes_nothing_and_does_not_count_as_a_delivery(user, db, tmp_path):
+    execution = await user.start(await user.put(one_file("text")))
+    await db.execute("update grants set expires_at = now() where execution_id = $1", execution.id)
+    assert await download(execution) == UNAUTHORIZED
+    assert "401" in (await sh(execution.steps[0].command, tmp_path)).stderr
+    assert on_disk(tmp_path) == {}
+    assert (await user.answer(execution, {})).violations
