@@ -178,7 +178,7 @@ def _parsed(parse: Callable[[bytes], Message], data: bytes) -> Message:
 
 
 async def _abort(context: _Context, method: MethodDescriptor, request: Message | None, error: Exception) -> None:
-    id = getattr(request, "execution_id", "")
+    id = getattr(request, "execution_id", "") or getattr(request, "lease", "")[:36]
     about = {"method": method.name, "execution_id": id if _ID.fullmatch(id) else ""}  # Or a pasted key would be logged.
     if isinstance(error, Refusal):
         _ERRORS.labels(method.name, CODES[error.reason].name).inc()

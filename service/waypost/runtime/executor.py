@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+import structlog
 from msgspec import Struct
 from prometheus_client import Counter
 
@@ -23,6 +24,8 @@ from waypost.store.commits import Committer, Identity, Write
 from waypost.store.database import Conflict, Database, StatementFailed
 from waypost.store.notes import NotesChanged
 from waypost.store.requests import Request, outcome_of
+
+log = structlog.get_logger()
 
 _Outcome = TypeVar("_Outcome")
 
@@ -55,6 +58,10 @@ class Job(Struct, Generic[_Outcome]):
     """It is not expected to write, so the copy is checked first."""
     drives: bool = False
     """Advance even if the command does nothing."""
+
+
+def nothing(run: Run) -> None:
+    """The command of a job that only looks, or only drives."""
 
 
 class Repeated(Exception):
@@ -107,7 +114,7 @@ class Executor:
         await self._lanes.enter(id)
         try:
             copy = self._copies.take(id)
-            if copy is None or copy.nonce != nonce:
+            if copy is None or (copy.nonce != nonce and copy.identity.user_id == user_id):
                 copy = await self._copies.current(id, user_id, copy)
             self._copies.keep(copy)
             if copy.identity.user_id != user_id:
@@ -258,12 +265,17 @@ class Executor:
         try:
             await self._committer.commit(write)
         except StatementFailed as failure:
+            log.error("commit failed", execution_id=view.id, cause=failure.cause)
             if not view.grants:
                 raise
             attempt.grant_fault = failure.cause
             return None
         copy.sequence, copy.nonce, copy.spoiled = changes.sequence, write.nonce, None
         _COMMITS.inc()
+        if state.head.outcome or state.head.failure:
+            log.info(
+                "execution stopped", execution_id=view.id, workflow=copy.identity.workflow, status=view.status.value
+            )
         self._committed(write, due)
         return view
 

@@ -15,7 +15,7 @@ from waypost.languages.faults import Fault
 from waypost.languages.schemas import Violation
 from waypost.languages.values import encode, to_text
 from waypost.runtime.copies import Copies, Copy
-from waypost.runtime.executor import Executor, Job, Repeated
+from waypost.runtime.executor import Executor, Job, Repeated, nothing
 from waypost.runtime.inputs import (
     LAST_ID,
     Paging,
@@ -61,6 +61,19 @@ class Position(Struct):
         graph, origin = frame.place.graph, frame.place.origin
         name = graph.name or ("" if frame.place.session == ROOT else graph.workflow)
         return cls(frame.id, frame.node.id, state.id + origin.path, origin.branch, name)
+
+
+class _NotOpen(Refusal):
+    """Stands unless the journal shows that the step was answered."""
+
+    def __init__(self, status: Status) -> None:
+        if status is Status.FAILED:
+            super().__init__(Reason.EXECUTION_FAILED, "the execution has failed, and its steps wait for a Resume")
+        elif status in ENDED:
+            super().__init__(Reason.EXECUTION_ENDED, ended(status).message)
+        else:
+            problem = "no such step is open: it may have timed out or been cancelled; call CurrentStep"
+            super().__init__(Reason.STEP_NOT_OPEN, problem)
 
 
 class Sessions:
@@ -117,10 +130,9 @@ class Sessions:
         """`wait` is how many seconds it may wait. `was_live` says that the branch is known to have begun."""
         id = own_id(caller, execution_id)
         after: StepKey | None = read_token("page_token", page_token, StepKey) if page_token else None
-        job = Job(id, caller.user_id, _nothing, Lens(_narrowed(caller, branch), after), reads=True)
-        until = self._db.now() + wait
+        lens, until = Lens(_narrowed(caller, branch), after), self._db.now() + wait
         while True:
-            _, view = await self._executor.run(job)
+            view = await self._look(id, caller.user_id, lens)
             settled = view.total_steps or view.status not in (Status.RUNNING, Status.WAITING)
             if settled or (was_live and view.branch_idle) or self._db.now() >= until:
                 return _redacted(caller, view)
@@ -161,7 +173,7 @@ class Sessions:
                 raise Refusal(Reason.NOT_A_LOCK, "this step is not a lock; answer it with Step")
             return commands.answer(run, frame, wait, decision)
 
-        return await self._answer(caller, execution_id, step_id, digest(decision), Lens(), apply)
+        return await self._answer(caller, execution_id, step_id, digest(decision), Lens(grants=False), apply)
 
     async def _answer(
         self,
@@ -176,32 +188,24 @@ class Sessions:
         if not step_id:
             raise Refusal(Reason.STEP_ID_REQUIRED, "step_id is required; CurrentStep shows the open steps")
 
-        def command(run: Run) -> list[Violation] | None:
+        def command(run: Run) -> list[Violation]:
             found = commands.open_step(run, step_id)
             if not found or not in_branch(branch := found[0].place.origin.branch, caller.branch):
-                return None
+                raise _NotOpen(run.state.status)
             run.receipt = Receipt(step_id, fingerprint, branch)
             return apply(run, *found)
 
-        violations, view = await self._executor.run(Job(id, caller.user_id, command, lens))
-        if violations is not None:
+        try:
+            violations, view = await self._executor.run(Job(id, caller.user_id, command, lens))
             return Answered(_redacted(caller, view), violations)
-        receipt = await find_receipt(self._db, id, step_id)
-        if receipt and in_branch(receipt.branch, caller.branch):
-            if receipt.digest == fingerprint:
-                return Answered(_redacted(caller, view), replayed=True)
-            raise Refusal(
-                Reason.STEP_ALREADY_ANSWERED, "this step took a different answer; call CurrentStep for the open one"
-            )
-        if view.status is Status.FAILED:
-            raise Refusal(
-                Reason.EXECUTION_FAILED, "the execution has failed, and its steps wait until Resume is called"
-            )
-        if view.status in ENDED:
-            raise ended(view.status)
-        raise Refusal(
-            Reason.STEP_NOT_OPEN, "no such step is open: it may have timed out or been cancelled; call CurrentStep"
-        )
+        except _NotOpen:
+            receipt = await find_receipt(self._db, id, step_id)
+            if not receipt or not in_branch(receipt.branch, caller.branch):
+                raise
+        if receipt.digest != fingerprint:
+            problem = "this step took a different answer; call CurrentStep for the open one"
+            raise Refusal(Reason.STEP_ALREADY_ANSWERED, problem)
+        return Answered(_redacted(caller, await self._look(id, caller.user_id, lens)), replayed=True)
 
     async def resume(self, caller: Caller, execution_id: str, teleport_to: str, version: int, request_id: str) -> View:
         id, newer = own_id(caller, execution_id), None
@@ -274,7 +278,10 @@ class Sessions:
         try:
             return (await self._executor.run(job))[1]
         except Repeated as repeated:
-            return (await self._executor.run(Job(repeated.id, job.user_id, _nothing, job.lens, reads=True)))[1]
+            return await self._look(repeated.id, job.user_id, job.lens)
+
+    async def _look(self, id: UUID, user_id: int | None, lens: Lens | None) -> View:
+        return (await self._executor.run(Job(id, user_id, nothing, lens, reads=True)))[1]
 
     async def _summary(self, caller: Caller, id: UUID) -> Summary:
         if (summary := await executions.summary(self._db, caller.user_id, id)) is None:
@@ -296,10 +303,6 @@ def own_id(caller: Caller, execution_id: str) -> UUID:
 
 def ended(status: Status) -> Refusal:
     return Refusal(Reason.EXECUTION_ENDED, f"the execution has ended as {status}; start a new one")
-
-
-def _nothing(run: Run) -> None:
-    pass
 
 
 def _need_owner(caller: Caller, action: str) -> None:

@@ -39,7 +39,9 @@ class RegisteredStage(Struct, frozen=True):
             )
         for name, kind in fields:
             if kind not in KINDS:
-                raise SourceError(f"{name!r} of the arguments or outputs has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}")
+                raise SourceError(
+                    f"{name!r} of the arguments or outputs has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}"
+                )
         if not (0 < self.timeout_seconds <= _MAX_SECONDS and 0.1 <= self.lease_seconds <= _MAX_SECONDS):
             raise SourceError("timeout_seconds is above 0, lease_seconds is at least 0.1, and both are within 30 days")
         if not 1 <= self.max_deliveries <= 100:

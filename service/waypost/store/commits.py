@@ -148,7 +148,9 @@ _EXTRAS = (
                 id,
                 task.stage,
                 encode((task.node, task.arguments)),
-                *task[3:],
+                task.timeout_seconds,
+                task.lease_seconds,
+                task.max_deliveries,
                 write.changes.suspended_tasks.get(id, False),
             )
             for id, task in write.changes.opened_tasks.items()

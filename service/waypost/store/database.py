@@ -39,7 +39,7 @@ class StatementFailed(Refusal):
 
     def __init__(self, error: asyncpg.PostgresError) -> None:
         self.cause = type(error).__name__
-        super().__init__(Reason.DATABASE_UNAVAILABLE, f"the database refused the write ({self.cause}); try again")
+        super().__init__(Reason.DATABASE_UNAVAILABLE, f"the database refused a statement ({self.cause}); try again")
 
 
 class Queryable(Protocol):

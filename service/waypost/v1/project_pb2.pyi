@@ -201,6 +201,7 @@ class Mount(_message.Message):
     target: _builtins.str
     """Where the container should see it: the same path, so that commands mean the same on both sides."""
     image: _builtins.str
+    """The container's image. One decided since takes effect after the container has failed or been removed."""
     def __init__(
         self,
         *,

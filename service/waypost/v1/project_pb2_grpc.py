@@ -117,7 +117,7 @@ class ProjectServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListProjects(self, request, context):
-        """Lists projects by name.
+        """Lists projects by name. One whose stored path is damaged has no `root`, and `workspace_status` says why.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -131,7 +131,7 @@ class ProjectServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DecideImage(self, request, context):
-        """Records the image, which StartContainer needs.
+        """Records the image, which StartContainer needs. INVALID_ARGUMENT: it is not a reference such as `python:3.12`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -140,7 +140,8 @@ class ProjectServiceServicer:
     def StartContainer(self, request, context):
         """Makes and checks the folder, records `provisioning`, and returns the mount for the caller's container runtime.
         From `provisioning`, `running` or `stopped` it checks the disk again and keeps the state. A folder that cannot
-        be used is no error: the reply has `failure`, and the container's record does not move.
+        be used is no error: the reply has `failure`, and the container's record does not move. So it is with a runner
+        project that is not confirmed yet.
         FAILED_PRECONDITION: no image was decided.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -149,7 +150,7 @@ class ProjectServiceServicer:
 
     def ReportContainer(self, request, context):
         """Records what the container runtime saw. Reporting the present state again changes nothing.
-        FAILED_PRECONDITION: the lifecycle has no such move.
+        FAILED_PRECONDITION: the lifecycle has no such move, or it leads to `provisioning`, which only a start records.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -157,9 +158,10 @@ class ProjectServiceServicer:
 
     def ConvertProject(self, request, context):
         """Changes the mode or the path, moves permissions.json and retires the container. It copies no other file.
-        A mounted folder is made first. The same mode and path change nothing.
+        A mounted folder is made first, which confirms it. The same mode and path change nothing. `mode` is required.
         INVALID_ARGUMENT: creation would refuse the path, or the folder cannot be used.
-        FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination.
+        FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination, or the file
+        cannot be read, or the mounted mode is unavailable. ALREADY_EXISTS: the folder overlaps another project's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -184,7 +186,7 @@ class ProjectServiceServicer:
 
     def SetPermissions(self, request, context):
         """Replaces permissions.json. INVALID_ARGUMENT: a malformed rule. ABORTED: `etag` is not the file's.
-        FAILED_PRECONDITION: a mounted project's folder has not been made yet.
+        FAILED_PRECONDITION: a mounted project's folder has not been made yet, or the file cannot be written.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

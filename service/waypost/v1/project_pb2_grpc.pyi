@@ -46,26 +46,28 @@ class ProjectServiceStub:
     FAILED_PRECONDITION: the stored path is damaged.
     """
     ListProjects: _grpc.UnaryUnaryMultiCallable[_project_pb2.ListProjectsRequest, _project_pb2.ListProjectsResponse]
-    """Lists projects by name."""
+    """Lists projects by name. One whose stored path is damaged has no `root`, and `workspace_status` says why."""
     DeleteProject: _grpc.UnaryUnaryMultiCallable[_project_pb2.DeleteProjectRequest, _project_pb2.DeleteProjectResponse]
     """Forgets a project, and removes no file. FAILED_PRECONDITION: it has an execution that has not ended."""
     DecideImage: _grpc.UnaryUnaryMultiCallable[_project_pb2.DecideImageRequest, _project_pb2.DecideImageResponse]
-    """Records the image, which StartContainer needs."""
+    """Records the image, which StartContainer needs. INVALID_ARGUMENT: it is not a reference such as `python:3.12`."""
     StartContainer: _grpc.UnaryUnaryMultiCallable[_project_pb2.StartContainerRequest, _project_pb2.StartContainerResponse]
     """Makes and checks the folder, records `provisioning`, and returns the mount for the caller's container runtime.
     From `provisioning`, `running` or `stopped` it checks the disk again and keeps the state. A folder that cannot
-    be used is no error: the reply has `failure`, and the container's record does not move.
+    be used is no error: the reply has `failure`, and the container's record does not move. So it is with a runner
+    project that is not confirmed yet.
     FAILED_PRECONDITION: no image was decided.
     """
     ReportContainer: _grpc.UnaryUnaryMultiCallable[_project_pb2.ReportContainerRequest, _project_pb2.ReportContainerResponse]
     """Records what the container runtime saw. Reporting the present state again changes nothing.
-    FAILED_PRECONDITION: the lifecycle has no such move.
+    FAILED_PRECONDITION: the lifecycle has no such move, or it leads to `provisioning`, which only a start records.
     """
     ConvertProject: _grpc.UnaryUnaryMultiCallable[_project_pb2.ConvertProjectRequest, _project_pb2.ConvertProjectResponse]
     """Changes the mode or the path, moves permissions.json and retires the container. It copies no other file.
-    A mounted folder is made first. The same mode and path change nothing.
+    A mounted folder is made first, which confirms it. The same mode and path change nothing. `mode` is required.
     INVALID_ARGUMENT: creation would refuse the path, or the folder cannot be used.
-    FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination.
+    FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination, or the file
+    cannot be read, or the mounted mode is unavailable. ALREADY_EXISTS: the folder overlaps another project's.
     """
     ConfirmWorkspace: _grpc.UnaryUnaryMultiCallable[_project_pb2.ConfirmWorkspaceRequest, _project_pb2.ConfirmWorkspaceResponse]
     """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
@@ -78,7 +80,7 @@ class ProjectServiceStub:
     """
     SetPermissions: _grpc.UnaryUnaryMultiCallable[_project_pb2.SetPermissionsRequest, _project_pb2.SetPermissionsResponse]
     """Replaces permissions.json. INVALID_ARGUMENT: a malformed rule. ABORTED: `etag` is not the file's.
-    FAILED_PRECONDITION: a mounted project's folder has not been made yet.
+    FAILED_PRECONDITION: a mounted project's folder has not been made yet, or the file cannot be written.
     """
 
 @_typing.type_check_only
@@ -99,26 +101,28 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     FAILED_PRECONDITION: the stored path is damaged.
     """
     ListProjects: _aio.UnaryUnaryMultiCallable[_project_pb2.ListProjectsRequest, _project_pb2.ListProjectsResponse]  # type: ignore[assignment]
-    """Lists projects by name."""
+    """Lists projects by name. One whose stored path is damaged has no `root`, and `workspace_status` says why."""
     DeleteProject: _aio.UnaryUnaryMultiCallable[_project_pb2.DeleteProjectRequest, _project_pb2.DeleteProjectResponse]  # type: ignore[assignment]
     """Forgets a project, and removes no file. FAILED_PRECONDITION: it has an execution that has not ended."""
     DecideImage: _aio.UnaryUnaryMultiCallable[_project_pb2.DecideImageRequest, _project_pb2.DecideImageResponse]  # type: ignore[assignment]
-    """Records the image, which StartContainer needs."""
+    """Records the image, which StartContainer needs. INVALID_ARGUMENT: it is not a reference such as `python:3.12`."""
     StartContainer: _aio.UnaryUnaryMultiCallable[_project_pb2.StartContainerRequest, _project_pb2.StartContainerResponse]  # type: ignore[assignment]
     """Makes and checks the folder, records `provisioning`, and returns the mount for the caller's container runtime.
     From `provisioning`, `running` or `stopped` it checks the disk again and keeps the state. A folder that cannot
-    be used is no error: the reply has `failure`, and the container's record does not move.
+    be used is no error: the reply has `failure`, and the container's record does not move. So it is with a runner
+    project that is not confirmed yet.
     FAILED_PRECONDITION: no image was decided.
     """
     ReportContainer: _aio.UnaryUnaryMultiCallable[_project_pb2.ReportContainerRequest, _project_pb2.ReportContainerResponse]  # type: ignore[assignment]
     """Records what the container runtime saw. Reporting the present state again changes nothing.
-    FAILED_PRECONDITION: the lifecycle has no such move.
+    FAILED_PRECONDITION: the lifecycle has no such move, or it leads to `provisioning`, which only a start records.
     """
     ConvertProject: _aio.UnaryUnaryMultiCallable[_project_pb2.ConvertProjectRequest, _project_pb2.ConvertProjectResponse]  # type: ignore[assignment]
     """Changes the mode or the path, moves permissions.json and retires the container. It copies no other file.
-    A mounted folder is made first. The same mode and path change nothing.
+    A mounted folder is made first, which confirms it. The same mode and path change nothing. `mode` is required.
     INVALID_ARGUMENT: creation would refuse the path, or the folder cannot be used.
-    FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination.
+    FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination, or the file
+    cannot be read, or the mounted mode is unavailable. ALREADY_EXISTS: the folder overlaps another project's.
     """
     ConfirmWorkspace: _aio.UnaryUnaryMultiCallable[_project_pb2.ConfirmWorkspaceRequest, _project_pb2.ConfirmWorkspaceResponse]  # type: ignore[assignment]
     """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
@@ -131,7 +135,7 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     """
     SetPermissions: _aio.UnaryUnaryMultiCallable[_project_pb2.SetPermissionsRequest, _project_pb2.SetPermissionsResponse]  # type: ignore[assignment]
     """Replaces permissions.json. INVALID_ARGUMENT: a malformed rule. ABORTED: `etag` is not the file's.
-    FAILED_PRECONDITION: a mounted project's folder has not been made yet.
+    FAILED_PRECONDITION: a mounted project's folder has not been made yet, or the file cannot be written.
     """
 
 class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -167,7 +171,7 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _project_pb2.ListProjectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_project_pb2.ListProjectsResponse, _abc.Awaitable[_project_pb2.ListProjectsResponse]]:
-        """Lists projects by name."""
+        """Lists projects by name. One whose stored path is damaged has no `root`, and `workspace_status` says why."""
 
     @_abc_1.abstractmethod
     def DeleteProject(
@@ -183,7 +187,7 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _project_pb2.DecideImageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_project_pb2.DecideImageResponse, _abc.Awaitable[_project_pb2.DecideImageResponse]]:
-        """Records the image, which StartContainer needs."""
+        """Records the image, which StartContainer needs. INVALID_ARGUMENT: it is not a reference such as `python:3.12`."""
 
     @_abc_1.abstractmethod
     def StartContainer(
@@ -193,7 +197,8 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_project_pb2.StartContainerResponse, _abc.Awaitable[_project_pb2.StartContainerResponse]]:
         """Makes and checks the folder, records `provisioning`, and returns the mount for the caller's container runtime.
         From `provisioning`, `running` or `stopped` it checks the disk again and keeps the state. A folder that cannot
-        be used is no error: the reply has `failure`, and the container's record does not move.
+        be used is no error: the reply has `failure`, and the container's record does not move. So it is with a runner
+        project that is not confirmed yet.
         FAILED_PRECONDITION: no image was decided.
         """
 
@@ -204,7 +209,7 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_project_pb2.ReportContainerResponse, _abc.Awaitable[_project_pb2.ReportContainerResponse]]:
         """Records what the container runtime saw. Reporting the present state again changes nothing.
-        FAILED_PRECONDITION: the lifecycle has no such move.
+        FAILED_PRECONDITION: the lifecycle has no such move, or it leads to `provisioning`, which only a start records.
         """
 
     @_abc_1.abstractmethod
@@ -214,9 +219,10 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_project_pb2.ConvertProjectResponse, _abc.Awaitable[_project_pb2.ConvertProjectResponse]]:
         """Changes the mode or the path, moves permissions.json and retires the container. It copies no other file.
-        A mounted folder is made first. The same mode and path change nothing.
+        A mounted folder is made first, which confirms it. The same mode and path change nothing. `mode` is required.
         INVALID_ARGUMENT: creation would refuse the path, or the folder cannot be used.
-        FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination.
+        FAILED_PRECONDITION: the project is busy, or a different permissions.json lies at the destination, or the file
+        cannot be read, or the mounted mode is unavailable. ALREADY_EXISTS: the folder overlaps another project's.
         """
 
     @_abc_1.abstractmethod
@@ -247,7 +253,7 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_project_pb2.SetPermissionsResponse, _abc.Awaitable[_project_pb2.SetPermissionsResponse]]:
         """Replaces permissions.json. INVALID_ARGUMENT: a malformed rule. ABORTED: `etag` is not the file's.
-        FAILED_PRECONDITION: a mounted project's folder has not been made yet.
+        FAILED_PRECONDITION: a mounted project's folder has not been made yet, or the file cannot be written.
         """
 
 def add_ProjectServiceServicer_to_server(servicer: ProjectServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
