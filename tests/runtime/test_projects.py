@@ -292,3 +292,14 @@ async def test_a_stranger_finds_no_project_and_an_agent_only_reads(user, other_u
     for method in ("GetProject", "GetPermissions"):
         assert (await stranger.refusal(method)).reason == "PROJECT_NOT_FOUND"
         assert await agent(method)
+
+
+async def test_the_files_of_a_deleted_project_go_to_no_other_user(server, user, other_user):
+    folder = fresh_folder(server) / "shop"
+    project = await new_project(user, "mounted", folder)
+    await project.start()
+    await project("DeleteProject")
+    for path in (folder, folder.parent, folder / "src"):
+        refused = await other_user.refusal("Project.CreateProject", name="mine", **at("mounted", path))
+        assert refused.reason == "WORKSPACE_TAKEN"
+    assert (await (await new_project(user, "mounted", folder)).get()).workspace_path == str(folder)

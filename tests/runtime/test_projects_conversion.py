@@ -200,12 +200,12 @@ async def test_a_stale_copy_from_a_crash_neither_blocks_nor_returns(project, rep
 
 
 @pytest.mark.parametrize("since", ["edited", "taken", "last"])
-async def test_a_leftover_that_now_matters_is_kept(project, other_user, old, new, monkeypatch, since):
+async def test_a_leftover_that_now_matters_is_kept(project, user, old, new, monkeypatch, since):
     await crash(project, monkeypatch, new, committed=True)
     if since == "edited":
         (old / "permissions.json").write_text("{}")
     elif since == "taken":
-        await new_project(other_user, "mounted", old)
+        await new_project(user, "mounted", old)
     else:
         (new / "permissions.json").unlink()
     await project("ConvertProject", **at("mounted", new))

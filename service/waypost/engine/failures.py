@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from waypost.engine import budget
 from waypost.engine.frames import RUN, Failure, Frame, Wait, Waits
 from waypost.languages.faults import Fault
 
@@ -66,6 +67,7 @@ def _retry(run: Run, frame: Frame, fault: Fault) -> bool:
     failures, most = attempts.get(number, 0) + 1, run.limits.max_retries
     if failures >= rule.max_attempts or (most is not None and failures >= most):
         return False
+    budget.charge(run.state, "retries", 1)  # A repeat costs no step, so without this nothing would end a runaway.
     frame.attempts = attempts | {number: failures}
     payload = {"attempt": failures, "of": rule.max_attempts, "error": fault.message, "type": fault.name}
     run.emit("node_retry", frame, payload)

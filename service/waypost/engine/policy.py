@@ -56,7 +56,9 @@ def _narrower(one: _Bound | None, other: _Bound | None) -> _Bound | None:
     return one & other if isinstance(one, frozenset) else min(one, other)
 
 
-DEFAULT_CEILING = Policy(allow_cycles=True, limits=Limits({"steps": 5_000_000}, Gauges(depth=20_000)))
+DEFAULT_CEILING = Policy(
+    allow_cycles=True, limits=Limits({"steps": 5_000_000, "retries": 1_000_000}, Gauges(depth=20_000))
+)
 
 
 class RetryRule(Struct, frozen=True, forbid_unknown_fields=True):

@@ -223,7 +223,7 @@ class Projects:
         spares = [
             place
             for place in record.copies
-            if place.path != home.path and not await projects.folder_is_taken(db, place.path, row.id)
+            if place.path != home.path and not await projects.folder_is_taken(db, place.path, row)
         ]
         try:
             await _on_disk(partial(move.finish, record, home, spares))
@@ -290,7 +290,7 @@ async def _require_idle(db: Queryable, row: ProjectRow) -> None:
 
 
 async def _claim_folder(db: Queryable, row: ProjectRow) -> None:
-    if row.mode == Mode.MOUNTED and await projects.folder_is_taken(db, row.workspace_path or "", row.id):
+    if row.mode == Mode.MOUNTED and await projects.folder_is_taken(db, row.workspace_path or "", row):
         raise Refusal(Reason.WORKSPACE_TAKEN, "this folder is not available; choose another path")
 
 

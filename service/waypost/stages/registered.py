@@ -58,7 +58,11 @@ def check_charges(charges: dict[str, float]) -> None:
     if len(charges) > 16:
         raise SourceError("a stage may charge 16 meters")
     for meter, amount in charges.items():
-        if not NAME.fullmatch(meter) or meter in ("stage", "steps", "seconds") or meter.startswith("peak_"):
+        if (
+            not NAME.fullmatch(meter)
+            or meter in ("stage", "steps", "seconds", "retries", "iterations")
+            or meter.startswith("peak_")
+        ):
             raise SourceError(f"{shorten(meter)!r} is not a meter that a stage may reserve or charge")
         if not 0 <= amount < math.inf:
             raise SourceError(f"the charge for '{meter}' must be finite and not negative")

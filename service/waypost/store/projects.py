@@ -48,6 +48,10 @@ async def save(db: Queryable, project: ProjectRow) -> None:
     query = f"""insert into projects ({_COLUMNS}) values ({_VALUES})
         on conflict (id) do update set ({_COLUMNS}) = ({_VALUES})"""
     await db.fetch(query, *structs.astuple(project))
+    if project.mode == "mounted" and project.workspace_verified_at:
+        await db.fetch(
+            "insert into folders values ($1, $2) on conflict do nothing", project.workspace_path, project.user_id
+        )
 
 
 async def delete(db: Queryable, id: UUID) -> None:
@@ -67,11 +71,11 @@ async def hold(db: Queryable, id: UUID, revision: int) -> None:
         raise Conflict
 
 
-async def folder_is_taken(db: Queryable, path: str, besides: UUID) -> bool:
-    """Whether any user's mounted project is at, above or below the path. In a transaction, the answer holds until
-    it ends: an index cannot forbid nesting, so a lock does."""
+async def folder_is_taken(db: Queryable, path: str, project: ProjectRow) -> bool:
+    """Whether another mounted project, or a folder that was made for another user, is at, above or below the path.
+    In a transaction, the answer holds until it ends: an index cannot forbid nesting, so a lock does."""
     await db.fetch(f"select pg_advisory_xact_lock({_FOLDERS_LOCK})")
-    above = [path[:end] for end, character in enumerate(f"{path}/") if character == "/" and end]
-    query = """select from projects where mode = 'mounted' and id <> $1
-        and (workspace_path = any($2) or workspace_path > $3 || '/' and workspace_path < $3 || '0') limit 1"""
-    return bool(await db.fetch(query, besides, above, path))
+    query = """select from (select workspace_path from projects where mode = 'mounted' and id <> $1
+                     union all select path from folders where user_id <> $2) other(path)
+        where starts_with(path || '/', $3) or starts_with($3, path || '/') limit 1"""
+    return bool(await db.fetch(query, project.id, project.user_id, f"{path}/"))

@@ -107,6 +107,13 @@ create table projects (
 -- Prevents two mounted projects from sharing a folder. A path may be too long for an index entry.
 create unique index projects_one_folder on projects (md5(workspace_path)) where mode = 'mounted';
 
+-- A folder that Waypost has made for a user stays theirs when its project has moved or gone, since their files do.
+create table folders (
+    path text collate "C" not null,
+    user_id bigint not null references users
+);
+create unique index folders_one_owner on folders (md5(path));
+
 -- A step changes no indexed column, and the pages keep room for the new row, so it writes to no index.
 create table executions (
     -- Version 7, so that the order of ids is the order of creation.
