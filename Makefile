@@ -1,7 +1,9 @@
 # Every target does its own set-up. Paths are relative, so that the checkout's may hold spaces.
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The peers have an environment of their own, so that their dependencies cannot change what is tested.
+BENCH := .venv-bench
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:$(CURDIR)/.venv/tools/bin
 
 protoc = $(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(1) --grpc_python_out=$(1) \
@@ -22,7 +24,7 @@ demo-worker: install
 	$(BIN)/python examples/worker/demo.py
 
 test: install
-	@sh scripts/provide.sh pgbouncer
+	@sh scripts/provide.sh pgbouncer grpcurl
 	$(BIN)/python -m pytest $(ARGS)
 
 proto: $(INSTALLED)
@@ -39,8 +41,8 @@ lint: $(INSTALLED)
 		diff -rq -x __init__.py -x __pycache__ "$$fresh/waypost/v1" service/waypost/v1 || \
 		{ echo 'The generated code is not current: run `make proto`.' >&2; exit 1; }
 
-bench: install $(INSTALLED)-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: install $(BENCH)/.installed
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -50,9 +52,10 @@ dump: install
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@sh scripts/provide.sh venv
-	$(PIP_INSTALL) --editable '.[dev,mcp]'
+	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,mcp]'
 	@touch $@
 
-$(INSTALLED)-bench: $(INSTALLED)
-	$(PIP_INSTALL) --editable '.[bench]'
+$(BENCH)/.installed: $(INSTALLED)
+	$(BIN)/python -m venv $(BENCH)
+	$(BENCH)/bin/python $(PIP_INSTALL) --editable '.[bench,mcp]'
 	@touch $@

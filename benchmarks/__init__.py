@@ -1,0 +1,1 @@
+"""Times Waypost beside its peers and its floor. docs/performance.md gives the method."""

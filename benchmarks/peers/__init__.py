@@ -1,0 +1,1 @@
+"""What Waypost is compared with, one module each."""
