@@ -17,7 +17,7 @@ from waypost.languages.types import Type, Types
 from waypost.languages.values import KIB, Json
 from waypost.nodes import NODE_TYPES
 from waypost.nodes.base import WorkflowNode
-from waypost.nodes.site import Severity, Site
+from waypost.nodes.site import Severity, Site, words_in_tags
 from waypost.stages.builtin import BUILTIN
 from waypost.stages.registered import RegisteredStage
 
@@ -118,6 +118,7 @@ class GraphBuilder:
         self.graph.nodes.update(self.nodes)
         self._find_entry()
         self._check_edges()
+        Site(self, "").warn_of_moira_tools("systemReminder", self.graph.reminder)
         if (
             sum(
                 len(text.encode())
@@ -176,7 +177,8 @@ class GraphBuilder:
     def _read_names(self) -> set[str]:
         texts = self.context.registry.texts.values() if self.context.registry else ()
         reads = (read.names for site in self.sites.values() for read in site.reads)
-        return set[str]().union(*reads, *(text.names for text in texts))
+        mentions = (site.mentions for site in self.sites.values())
+        return set[str]().union(*reads, *mentions, *(words_in_tags(text.source) for text in texts))
 
     # Surroundings.
 

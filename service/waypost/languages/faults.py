@@ -42,5 +42,5 @@ def shorten(text: str, limit: int = 80) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown name, or nothing if no known name is close."""
-    close = get_close_matches(name[:80], [other for other in known if len(other) <= 80], n=1, cutoff=0.7)
+    close = get_close_matches(name[:80], [other for other in known if len(other) <= 80], n=1, cutoff=0.66)
     return f"; did you mean '{close[0]}'?" if close else ""

@@ -18,6 +18,7 @@ class End(WorkflowNode[EndFields]):
 
     def compile(self, fields: EndFields, site: Site) -> None:
         self.names = fields.finalOutput
+        site.mentions.update(self.names or ())
 
     def run(self, run: Run, frame: Frame) -> Next:
         self.write(frame, {})

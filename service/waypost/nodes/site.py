@@ -19,10 +19,15 @@ Severity = Literal["error", "warning"]
 _Source = TypeVar("_Source")
 _Compiled = TypeVar("_Compiled")
 
+_TAG, _WORD = re.compile(r"\{\{([^{}]*)"), re.compile(r"[\w-]+")
 _MOIRA_TOOL = re.compile(
     r"\bmcp__moira__(?!(?:list|start|step|session)\b)(\w+)"
-    r"|\b(manage|notes|artifacts|settings|token|lock|help|playbooks)\(\s*\{\s*\"?(?:action|topic)\b"
+    r"|\b(workflow|execution|manage|notes|artifacts|settings|token|lock|help|playbooks)\(\s*\{\s*\"?(?:action|topic)\b"
 )
+
+
+def words_in_tags(text: str) -> set[str]:
+    return {word for tag in _TAG.findall(text) for word in _WORD.findall(tag)}
 
 
 class Read(Struct):
@@ -73,6 +78,8 @@ class Site:
         self.reads: list[Read] = []
         self.writes: set[str] = set()
         self.bound: set[str] = set()
+        self.mentions: set[str] = set()
+        """Every name that it might read, which is more than `reads` can be sure of."""
         self.open_edges: list[str] = []
         """Edges that were left out, and may be only inside a region or a branch."""
         self.ends_path = False
@@ -108,6 +115,7 @@ class Site:
             (self.error if strict or message in template.unsupported else self.warn)(field, message)
         for message in template.warnings:
             self.warn(field, message)
+        self.mentions |= words_in_tags(source)
         if template.names:
             self.reads.append(Read(field, template.names, template.printed, strict))
         return template

@@ -200,10 +200,10 @@ class Stage(WorkflowNode[StageFields]):
         return self._store(frame, report["outputs"])
 
     def _broken_promise(self, outputs: dict[str, Json]) -> Fault | None:
-        """What a worker left out or mistyped of the fields that its stage declares and this node uses."""
+        """What a worker left out or mistyped of its fields. A Resume then asks a worker again."""
         declared = self.contract.outputs
         for _, field, _ in self.outputs.pairs:
-            if field in declared and field not in outputs:
+            if field and field not in outputs:
                 problem = f"the field '{field}' was not returned (available: {sorted(outputs)})"
                 return Fault("StageOutputError", f"{self.id}: {problem}")
         for field, kind in declared.items():

@@ -17,6 +17,7 @@ class Teleport(AgentDirective):
     def compile(self, fields: DirectiveFields, site: Site) -> None:
         assert isinstance(fields, TeleportFields)
         super().compile(fields, site)
+        site.warn_of_moira_tools("hint", fields.hint)
         site.around.graph.teleports[self.id] = fields.hint
 
     def link(self, site: Site) -> None:

@@ -14,6 +14,8 @@ def _registered(it: pb.Stage) -> RegisteredStage:
     limits = {
         name: value for name in ("timeout_seconds", "lease_seconds", "max_deliveries") if (value := getattr(it, name))
     }
+    if it.timeout_seconds > 0:  # A lease as long as the timeout would never let a dead worker's task go to another.
+        limits.setdefault("lease_seconds", min(max(it.timeout_seconds / 3, 0.1), 10))
     contract = Contract(it.name, arguments, outputs, open_arguments=not arguments)
     return RegisteredStage(contract, it.description, reserve=dict(sorted(it.reserve.items())), **limits)
 

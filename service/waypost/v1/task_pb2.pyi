@@ -97,7 +97,7 @@ class Stage(_message.Message):
     timeout_seconds: _builtins.float
     """How long one delivery may run before the node fails with `TimeoutError`. 0 means 30."""
     lease_seconds: _builtins.float
-    """How long a lease lasts after each heartbeat. 0 means 10."""
+    """How long a lease lasts after each heartbeat. 0 means 10, or a third of the timeout if that is less."""
     max_deliveries: _builtins.int
     """After this many leases have ended, the node fails with `WorkerLostError`. 0 means 3."""
     @_builtins.property
