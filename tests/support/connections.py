@@ -26,6 +26,7 @@ pool_mode = transaction
 default_pool_size = 4
 server_round_robin = 1
 max_client_conn = 500
+server_login_retry = 1
 """
 
 

@@ -1,0 +1,53 @@
+"""The short form of `make chaos`, and that its checker notices what it is there for."""
+
+import json
+
+import pytest
+
+from tests.chaos.checker import execution_problems
+from tests.chaos.faults import FAULTS
+from tests.chaos.flows import FLOWS
+from tests.chaos.ledger import Record, Told
+from tests.chaos.trial import run_trial
+from waypost.v1.execution_pb2 import Execution
+
+
+async def test_nothing_is_lost_doubled_or_stuck_under_every_kind_of_fault():
+    ledger = await run_trial(seed=1, steps=800, faults=len(FAULTS))
+    assert ledger.problems == []
+    assert [ledger.counts[name] for name in FAULTS] == [1] * len(FAULTS)
+    for figure in ("tasks", "downloads", "races of different answers", "repeats that found their commit"):
+        assert ledger.counts[figure], figure
+
+
+def sound_history():
+    """A record, its execution's row and its commits, in which each place is answered with its own name."""
+    places = FLOWS["materializing"].places
+    record = Record(
+        "materializing", {id: [Told(id, "accepted", False)] for id in places}, {}, {id: id for id in places}
+    )
+    record.streamed, record.ending = [1, 2, 3], Execution(sequence=3, artifacts_json=json.dumps({"trail": places}))
+    events = {id: [["step_answered", [], id, {"step_id": id, "answer": {"value": id}}]] for id in places}
+    commits = [{"sequence": n, "step_id": id, "events": json.dumps(events[id])} for n, id in enumerate(places, 1)]
+    return record, {"status": "completed", "sequence": 3, "due_at": None}, commits
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda record, row, commits: commits.pop(), "sign is lost"),
+        (lambda record, row, commits: commits.append(commits[-1] | {"sequence": 4}), "sign was answered in 2 commits"),
+        (lambda record, row, commits: commits[1].update(sequence=5), "a gap"),
+        (lambda record, row, commits: record.steps["read"].append(Told("read", "accepted", False)), "applied twice"),
+        (lambda record, row, commits: record.steps["read"].append(Told("other", "replayed", True)), "applied twice"),
+        (lambda record, row, commits: record.steps.update(read=[Told("read", "refused", False)]), "more often"),
+        (lambda record, row, commits: record.streamed.remove(2), "WatchAll"),
+        (lambda record, row, commits: row.update(status="running"), "stuck"),
+        (lambda record, row, commits: record.places.update(read="sign", sign="read"), "the result has"),
+    ],
+)
+def test_the_checker_finds_damage(damage, complaint):
+    history = sound_history()
+    assert list(execution_problems(*history)) == []
+    damage(*history)
+    assert complaint in "\n".join(execution_problems(*history))

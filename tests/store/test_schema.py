@@ -1,0 +1,93 @@
+"""Migrations: many servers at once, rolling upgrades, and databases that must be refused."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tests.support.connections import connected
+from tests.support.flows import ask, pipeline, terminal
+from tests.support.servers import start_server
+from tests.support.users import new_user, status
+from waypost.settings import StartupError
+from waypost.store import schema
+
+CURRENT = max(schema.migrations())
+NEXT = CURRENT + 1
+ADDITION = "alter table executions add column priority integer not null default 0;"
+
+
+@pytest.fixture
+async def url(postgres):
+    return await postgres.create_database()
+
+
+async def formats(url):
+    async with connected(url) as db:
+        return [tuple(row) for row in await db.fetch("select * from formats where format >= $1 order by 1", CURRENT)]
+
+
+async def run_next_release(url, script):
+    """Starts and stops a server that has one more migration."""
+    scripts = schema.migrations() | {NEXT: script}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schema, "migrations", lambda: scripts)
+        async with start_server(url):
+            pass
+
+
+async def refusal(url):
+    with pytest.raises(StartupError) as caught:
+        async with start_server(url):
+            pass
+    return str(caught.value)
+
+
+async def test_eight_servers_start_at_once_on_an_empty_database(url):
+    async with AsyncExitStack() as stack:
+        servers = await asyncio.gather(*(stack.enter_async_context(start_server(url)) for _ in range(8)))
+        user = await stack.enter_async_context(await new_user(servers[0]))
+        execution = await user.start(await user.put(pipeline(*(ask(f"ask{n}") for n in range(8)), terminal())))
+        for server in servers:
+            execution = (await user.on(server).answer(execution, {})).execution
+    assert status(execution) == "completed"
+    assert [format for format, _ in await formats(url)] == [CURRENT]
+
+
+async def test_an_older_replica_runs_on_and_starts_on_a_schema_that_says_it_is_compatible(url):
+    async with start_server(url) as old, await new_user(old) as user:
+        name = await user.put(pipeline(ask("one"), ask("two"), ask("three"), terminal()))
+        execution = (await user.answer(await user.start(name), {})).execution
+        await run_next_release(url, f"-- compatible-from: {CURRENT}\n{ADDITION}")
+        assert (await formats(url))[1:] == [(NEXT, CURRENT)]
+
+        execution = (await user.answer(execution, {})).execution
+        assert status(await user.start(name)) == "waiting"
+        async with start_server(url) as restarted:
+            assert status((await user.on(restarted).answer(execution, {})).execution) == "completed"
+
+
+async def test_an_older_replica_refuses_a_schema_that_does_not(url):
+    await run_next_release(url, ADDITION)
+    message = await refusal(url)
+    assert f"has format {NEXT}" in message
+    assert f"knows format {CURRENT}" in message
+    assert (await formats(url))[1:] == [(NEXT, NEXT)]
+
+
+async def test_a_migration_that_fails_leaves_the_database_as_it_was(url):
+    async with start_server(url):
+        before = await formats(url)
+    with pytest.raises(StartupError, match="division by zero"):
+        await run_next_release(url, f"{ADDITION} select 1 / 0;")
+    assert await formats(url) == before
+    await run_next_release(url, ADDITION)
+
+
+async def test_a_database_that_could_lose_an_acknowledged_commit_is_refused(url):
+    async with connected(url) as db:
+        await db.execute(
+            f"alter database {await db.fetchval('select current_database()')} set synchronous_commit = off"
+        )
+        assert "synchronous_commit" in await refusal(url)
+        assert await db.fetchval("select to_regclass('executions')") is None
