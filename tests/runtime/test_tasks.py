@@ -232,8 +232,9 @@ async def test_retry_and_try_match_a_workers_error_by_name(user):
     assert (caught["type"], caught["message"]) == ("Broken", "for good")
 
 
-async def test_after_a_result_that_lacks_a_declared_output_resume_asks_a_worker_again(user):
-    execution = await begin(user, outputs={"n": "int"})
+@pytest.mark.parametrize("declared", [{"n": "int"}, {}], ids=["declared", "undeclared"])
+async def test_after_a_result_that_lacks_an_output_resume_asks_a_worker_again(user, declared):
+    execution = await begin(user, outputs=declared)
     await user("Task.CompleteTask", lease=(await poll(user)).lease, outputs_json="{}")
     assert (await user.settle(execution)).error.name == "StageOutputError"
     await user("Session.Resume", execution_id=execution.id)
@@ -241,10 +242,10 @@ async def test_after_a_result_that_lacks_a_declared_output_resume_asks_a_worker_
     assert await artifacts(user, execution) == {"n": 1}
 
 
-async def test_a_misspelt_output_is_repaired_without_doing_or_charging_the_work_again(user):
-    execution = await begin(user, pipeline(WORK | {"outputs": {"m": "n"}}, terminal("n")))
+async def test_a_faulty_output_expression_is_repaired_without_doing_or_charging_the_work_again(user):
+    execution = await begin(user, pipeline(WORK | {"outputs": {"n.$": "output.n / 0"}}, terminal("n")))
     await complete(user, await poll(user), tokens=5)
-    assert (await user.settle(execution)).error.name == "StageOutputError"
+    assert (await user.settle(execution)).error.name == "ExpressionError"
     await user.put(SINGLE, execution.workflow)
     ended = await user.settle((await user("Session.Resume", execution_id=execution.id, workflow_version=2)).execution)
     assert (ended.artifacts_json, json.loads(ended.meters_json)["tokens"]) == ('{"n":1}', 5)
