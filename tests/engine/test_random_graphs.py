@@ -1,0 +1,127 @@
+"""What holds for every graph, tried on random ones: each seed gives a graph and an agent's choices."""
+
+import random
+
+import msgspec
+import pytest
+
+from tests.engine.random_graphs import INPUT, random_graph
+from tests.support.machine import ID, Machine
+from waypost.engine import commands, storage
+from waypost.engine.policy import DEFAULT_CEILING
+from waypost.engine.run import Run
+from waypost.engine.state import ENDED, State
+from waypost.engine.world import World
+
+SEEDS = range(120)
+
+
+class Watched(Machine):
+    """Checks after each commit that something can still happen."""
+
+    def _commit(self, run):
+        super()._commit(run)
+        assert self.status in ENDED or self.status == "failed" or self.frames or self.due is not None
+        if self.status in ENDED:
+            assert self.parts == {}
+
+
+def play(seed, kind=Watched, **options):
+    """Answers steps in any order, lets time pass, and resumes twice."""
+    rng = random.Random(seed)
+    policy = {"limits": {"counters": {"steps": 150}, "gauges": {"concurrency": rng.choice([None, None, 1, 2])}}}
+    machine, resumes = kind(random_graph(seed), INPUT, policy, **options), 2
+    while machine.status not in ENDED:
+        if machine.status == "failed":
+            if not resumes:
+                break
+            resumes -= 1
+            machine.do(lambda run: commands.resume(run, "", owner=True))
+        elif machine.due is not None and (not machine.frames or machine.due <= machine.now or rng.random() < 0.3):
+            machine.wait(max(machine.due - machine.now, 0) + rng.choice([0, 2]))
+        else:
+            assert machine.answer({"n": rng.randint(0, 3)}, rng.randrange(len(machine.frames))) == []
+    return machine
+
+
+def story(machine):
+    """A step's id counts commits, so it is left out."""
+    events = [(*head, payload | {"step_id": None}) for *head, payload in machine.events]
+    return machine.status, machine.result, machine.artifacts, machine.failure, machine.state.head.meters, events
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_saving_and_reloading_after_every_node_changes_no_outcome_and_no_event(seed):
+    assert story(play(seed, reload=True)) == story(play(seed))
+
+
+def picture(state):
+    """All of a state that can affect what it does next."""
+
+    def variables(it):
+        return it and (list(it.values.items()), it.size, it.changes(), it.pages, it.paged_bytes, it.compacted_bytes)
+
+    plain = ("parent", "index", "place", "node", "phase", "ticket", "wait", "inbox", "attempts", "suspended")
+    frames = {
+        id: (
+            [getattr(frame, name) for name in (*plain, "progress", "kept", "stored", "weight")],
+            variables(frame.vars),
+            variables(frame.results),
+            state.has_branch(frame.place.origin.branch),
+            state.open_steps(frame.place.origin.branch),
+        )
+        for id, frame in state.frames.items()
+    }
+    queues = [list(queue) for queue in (state.ready, state.queued, state.held)]
+    indexes = (state.children, set(state.waits), state.working, state.slots, state.timers, state.open)
+    return msgspec.to_builtins(state.head), state.sequence, state.size, frames, queues, indexes
+
+
+class Followed(Machine):
+    """Keeps a second copy, as another replica would: it falls behind, loses commits of its own, and catches up."""
+
+    def __init__(self, *arguments, **options):
+        self.rng, self.follower, self.touched = random.Random(0), None, set()
+        super().__init__(*arguments, **options)
+
+    def _commit(self, run):
+        super()._commit(run)
+        fresh = self.restored(State(ID, "ann", self.state.workflow, DEFAULT_CEILING), self.parts)
+        expected = picture(fresh)
+        assert picture(run.state) == expected
+        self.touched |= self.commits[-1].parts.keys()
+        if self.follower is None:
+            self.follower, self.touched = fresh, set()
+        elif self.rng.random() < 0.4:
+            self.restored(self.follower, {key: self.parts.get(key) for key in self.touched})
+            assert picture(self.follower) == expected
+            self.touched = self.lose_a_commit() if self.rng.random() < 0.5 else set()
+
+    def restored(self, state, parts):
+        storage.restore(state, self.commits[-1].sequence, storage.decode_top(self.commits[-1].top), parts)
+        return state
+
+    def lose_a_commit(self):
+        state, later = self.follower, self.now + self.rng.choice([0, 3])
+        run = Run(state, World(lambda: later, 2))
+        if state.status == "failed":
+            commands.resume(run, "", owner=True)
+        elif state.open:
+            frame = state.frames[self.rng.choice(state.open)[1]]
+            commands.answer(run, frame, frame.wait, {"n": 9})
+        run.advance(self.rng.choice([0, float("inf")]))
+        run.close()
+        return set(storage.save(run).parts)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_copy_that_is_stale_or_lost_a_commit_catches_up_from_the_touched_parts_alone(seed):
+    assert play(seed, Followed, reload=seed % 2).status in (*ENDED, "failed")
+
+
+def test_the_seeds_reach_every_kind_of_turn():
+    seen = {event[0] for seed in SEEDS for event in play(seed).events}
+    assert seen >= {
+        *("step_answered", "step_timed_out", "node_retry", "try_caught", "session_resumed", "subpipeline_completed"),
+        *("parallel_completed", "parallel_cancelled", "map_completed", "map_cancelled", "budget_exceeded"),
+    }
