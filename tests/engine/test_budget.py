@@ -3,11 +3,8 @@
 import pytest
 
 from tests.support.flows import ask, assign, call, each, fail, fork, guard, pipeline, sleep, terminal
-from tests.support.machine import Machine, validate
-from waypost.definition.compiler import compile_workflow
+from tests.support.machine import Machine
 from waypost.engine import budget
-from waypost.engine.policy import DEFAULT_CEILING
-from waypost.languages.values import to_text
 
 
 def counters(**limits):
@@ -38,10 +35,10 @@ def test_a_node_costs_one_step_however_often_it_is_attempted():
     assert (machine.status, len(machine.seen("stage_failed"))) == ("failed", 3)
 
 
-def test_the_default_ceiling_bounds_retries():
+def test_retries_have_a_meter_that_the_default_ceiling_bounds():
     endless = pipeline(fail(retry=[{"error_equals": ["*"], "max_attempts": 10**12, "interval_seconds": 0}]))
-    assert validate(endless).valid
-    assert not compile_workflow(to_text(endless), ceiling=DEFAULT_CEILING).valid
+    assert exceeded(Machine(endless, policy=counters(retries=5))) == ("retries", 5, 6)
+    assert Machine(pipeline(terminal())).state.policy.limits.counters["retries"] == 1_000_000
 
 
 def test_all_items_are_charged_before_the_first_iteration():

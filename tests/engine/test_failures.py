@@ -132,3 +132,11 @@ def test_a_repair_is_refused_if_a_live_node_is_gone_or_has_another_type(node):
     with pytest.raises(Refusal, match="'boom'") as refused:
         Machine(definition(fail())).resume(definition(node))
     assert refused.value.reason is Reason.VERSION_DOES_NOT_FIT
+
+
+def test_a_repair_that_removes_a_deadline_leaves_the_step_open():
+    def definition(step, other):
+        return pipeline(fork("fork", "ask", "other"), extra=[step, other])
+
+    machine = Machine(definition(ask(timeoutSeconds=10), fail("other")), reload=True)
+    assert machine.resume(definition(ask(), sleep("other", 0))).wait(20).nodes == ["ask"]
