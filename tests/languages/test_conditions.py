@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waypost.languages.conditions import compile_condition
+from waypost.languages.conditions import compile_condition, first_that_holds
 from waypost.languages.faults import Fault, SourceError
 
 VARIABLES = {"jobs": [{"title": "dig"}], "face": "a😀", "null": None, "zero": 0}
@@ -17,7 +17,7 @@ def compare(left, operator, right):
 
 
 def holds(spec, variables=VARIABLES, warn=lambda message: None):
-    return compile_condition(spec).holds(variables, {"userId": "U"}, warn)
+    return first_that_holds([compile_condition(spec)], variables, {"userId": "U"}, warn) == 0
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_exists_is_false_only_for_missing_and_null():
 def test_junctions_stop_early_and_report_their_names():
     absent = {"operator": "not", "condition": {"operator": "exists", "value": at("a.x")}}
     condition = compile_condition({"operator": "or", "conditions": [absent, compare(at("b"), "gt", 1)]})
-    assert condition.holds({}, {}, pytest.fail)
+    assert first_that_holds([condition], {}, {}, pytest.fail) == 0
     assert (condition.names, condition.compared) == ({"a", "b"}, {"b"})
 
 

@@ -14,7 +14,8 @@ _VARIABLE_BYTES = 32
 
 
 class Exceeded(Exception):
-    def __init__(self, meter: str, limit: float, spent: float) -> None:
+    def __init__(self, meter: str, limit: float, spent: float, frame: Frame | None = None) -> None:
+        self.frame = frame
         self.result = {"status": "budget_exceeded", "meter": meter, "limit": whole(limit), "spent": whole(spent)}
 
 
@@ -30,10 +31,10 @@ def charge(state: State, meter: str, amount: float) -> None:
         raise Exceeded(meter, limit, spent)
 
 
-def gauge(state: State, name: str, level: int, limit: float | None) -> None:
+def gauge(state: State, name: str, level: int, limit: float | None, frame: Frame | None = None) -> None:
     meters, peak = state.head.meters, f"peak_{name}"
     if limit is not None and level > limit:
-        raise Exceeded(name, limit, level)
+        raise Exceeded(name, limit, level, frame)
     if level > meters.get(peak, 0):
         meters[peak] = level
 
@@ -48,6 +49,13 @@ def weight(frame: Frame) -> int:
     own = frame.vars
     written = max(own.size - own.base_size, 0) + (frame.results.size if frame.results else 0)
     return written + (frame.wait.size if frame.wait else 0) + _FRAME_BYTES + _VARIABLE_BYTES * len(own.values)
+
+
+def reweigh(state: State, frame: Frame) -> None:
+    before, frame.weight = frame.weight, weight(frame)
+    state.size += frame.weight - before
+    if state.size > MAX_STATE_BYTES and frame.weight > before:
+        raise Exceeded("state_bytes", MAX_STATE_BYTES, state.size)
 
 
 def report(state: State) -> dict[str, Json]:

@@ -87,7 +87,7 @@ def teleport(run: Run, frame: Frame, target: str, *, owner: bool) -> None:
         raise Refusal(Reason.ROLE_FORBIDS, "only an owner key may teleport past a lock")
     run.emit("teleported", frame, {"to": target, "step_id": frame.wait.id if frame.wait else None})
     if state.head.failure:
-        failures.thaw(run)
+        failures.thaw(run, state.frames[ROOT])
     while frame is not base:
         child, frame = frame, state.frames[frame.parent]
         frame.node.child_abandoned(run, frame, child)
@@ -101,7 +101,7 @@ def resume(run: Run, teleport_to: str, *, owner: bool) -> None:
     if teleport_to:
         teleport(run, failed, teleport_to, owner=owner)
     else:
-        failures.thaw(run)
+        failures.thaw(run, state.frames[ROOT])
     run.emit_for_session("session_resumed", state.frames[ROOT])
 
 

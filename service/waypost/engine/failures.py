@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from waypost.engine import budget
-from waypost.engine.frames import RUN, Failure, Frame, Wait, Waits
+from waypost.engine.frames import RESUME, RUN, Failure, Frame, Progress, Wait, Waits
 from waypost.languages.faults import Fault
 
 if TYPE_CHECKING:
@@ -38,22 +38,30 @@ def fail(run: Run, frame: Frame, fault: Fault) -> None:
 
 def freeze(run: Run, top: Frame) -> None:
     """Suspend a subtree. The frame that failed keeps its phase, so thawing it runs just that phase again."""
-    state, now = run.state, run.world.clock()
-    for frame in (top, *state.below(top)):
-        if not frame.suspended:
+    state, now, pending = run.state, run.world.clock(), [top]
+    while pending:
+        if not (frame := pending.pop()).suspended:
             state.suspend(frame, now)
+            pending += state.children_of(frame)
 
 
-def thaw(run: Run) -> None:
-    state, now = run.state, run.world.clock()
-    for frame in state.frames.values():
-        wait, progress = frame.wait, frame.progress
+def thaw(run: Run, top: Frame) -> None:
+    state, now, pending = run.state, run.world.clock(), [top]
+    while pending:
+        frame = pending.pop()
+        wait, progress, children = frame.wait, frame.progress, state.children_of(frame)
         if wait and wait.due and wait.id:
             wait.due += now - frame.suspended  # Nobody could answer meanwhile.
-        if progress:
-            progress.live, progress.failed, progress.failure = progress.live + progress.failed, 0, None
         frame.attempts = None
         state.suspend(frame, 0)
+        if progress and frame.node.in_turn and (progress.failed or progress.to_retry):
+            later_first = sorted(children, key=lambda child: -child.index)
+            frame.progress = Progress(progress.total, progress.launched, to_retry=[child.id for child in later_first])
+            state.shift(frame, RESUME)
+            continue
+        if progress:
+            progress.live, progress.failed, progress.failure = progress.live + progress.failed, 0, None
+        pending += children
     state.sort_queues()
     state.head.failure = None
 

@@ -96,6 +96,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     failure: Failure | None = None
     """Of the children that failed, the one to report once the rest have ended: that with the lowest `rank`."""
     rank: int = 0
+    to_retry: list[int] = []
+    """After a Resume, the frames that a sequential map has yet to thaw, last first."""
 
 
 class Origin(msgspec.Struct, array_like=True, frozen=True, gc=False):

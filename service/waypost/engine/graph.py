@@ -71,6 +71,8 @@ class Node:
     on_error: str | None = None
     retry: Sequence[RetryRule] = ()
     callee: Graph | None = None
+    in_turn = False
+    """Its children never run side by side."""
 
     def run(self, run: Run, frame: Frame) -> Next:
         """Make one attempt. It changes no variable if it raises Fault, and nothing at all if it raises Need."""
@@ -108,6 +110,9 @@ class Node:
     def child_failed(self, run: Run, owner: Frame, child: Frame, fault: Fault) -> Fault | None:
         """The error to raise in the owner, or None if the node has dealt with it."""
         return fault
+
+    def child_terminated(self, run: Run, owner: Frame, child: Frame) -> None:
+        """The session is ending from inside the child."""
 
     def child_abandoned(self, run: Run, owner: Frame, child: Frame) -> None:
         """A teleport is about to discard the child."""

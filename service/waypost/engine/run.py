@@ -13,7 +13,7 @@ from waypost.engine.state import State, Status
 from waypost.engine.variables import Variables
 from waypost.engine.world import World
 from waypost.languages.faults import Fault, shorten
-from waypost.languages.values import MAX_VALUE_BYTES, Json
+from waypost.languages.values import MAX_VALUE_BYTES, Json, encode
 
 Event: TypeAlias = tuple[str, Origin, str, dict[str, Json]]
 """Type, origin, node id and payload."""
@@ -50,6 +50,9 @@ class Run:
         self.state = state
         self.world = world
         self.events: list[Event] = []
+        self.event_bytes = 0
+        self._encoded: list[memoryview] = []
+        self._encoded_count = 0
         self.receipt: Receipt | None = None
         self.tasks: dict[str, Task] = {}
         self.notifications: list[tuple[str, str, str]] = []
@@ -76,34 +79,32 @@ class Run:
             if now > self._deadline and (ready or state.working):
                 raise self._late(now)
             while True:
-                if state.timers and state.timers[0][0] <= now:
+                while state.timers and state.timers[0][0] <= now:
                     frame = state.frames[state.timers[0][1]]
                     self._expire(frame)
-                elif state.queued and self.slot_is_free():
-                    state.shift(next(iter(state.queued.values())), RUN, first=True)
+                if state.queued:
+                    self._unqueue()
                 if not ready:
-                    if state.timers and state.timers[0][0] <= now:
-                        continue
                     return False
                 frame = next(iter(ready.values()))
                 now = self._take_turn(frame, until)
                 if now >= until:
                     return bool(ready or (state.queued and self.slot_is_free()))
         except Exceeded as exceeded:
-            self.exceed(exceeded, frame)
+            self.exceed(exceeded, exceeded.frame or frame)
             return False
 
     def close(self) -> float | None:
         """Settle the meters before the commit. Gives the time at which the execution can next move by itself."""
         state, head = self.state, self.state.head
-        for frame in state.changed.values():
-            weight = budget.weight(frame)
-            state.size += weight - frame.weight
-            frame.weight = weight
-        if state.size > budget.MAX_STATE_BYTES:
-            self.exceed(Exceeded("state_bytes", budget.MAX_STATE_BYTES, state.size), None)
-        if state.queued and self.slot_is_free():
-            state.shift(next(iter(state.queued.values())), RUN, first=True)
+        try:
+            # Those that shrank come first, so that the total is past the limit only if it ends there.
+            for frame in sorted(state.changed.values(), key=lambda it: budget.weight(it) > it.weight):
+                budget.reweigh(state, frame)
+        except Exceeded as exceeded:
+            self.exceed(exceeded, None)
+        if state.queued and not state.ready:
+            self._unqueue()
         if not self.events:
             self.events.append(("checkpoint", Origin(), "", _NOTHING))  # A commit is named by its last event.
         now = self.world.clock()
@@ -115,6 +116,14 @@ class Run:
             self._deadline if working else math.inf,
         )
         return due if due < now + 1e10 else None
+
+    def encode_events(self) -> list[memoryview]:
+        """The events so far, as pieces of a JSON array. A long slice calls it as it goes, to learn their size."""
+        if fresh := self.events[self._encoded_count :]:
+            self._encoded.append(memoryview(encode(fresh))[1:-1])
+            self._encoded_count += len(fresh)
+            self.event_bytes += len(self._encoded[-1])
+        return self._encoded
 
     # What nodes do.
 
@@ -155,6 +164,7 @@ class Run:
         child = Frame(head.frames, owner.id, index, place, place.graph.nodes[entry], variables)
         self._move(child, entry)
         state.add(child, first=first)
+        budget.reweigh(state, child)
         return child
 
     def respawn(self, owner: Frame, child: Frame, index: int, entry: str, writes: dict[str, Json], first: bool) -> None:
@@ -243,6 +253,10 @@ class Run:
             if now >= until or (not head.steps % _TURN and state.timers):
                 return now
 
+    def _unqueue(self) -> None:
+        if self.slot_is_free():
+            self.state.shift(next(iter(self.state.queued.values())), RUN, first=True)
+
     def _move(self, frame: Frame, target: str | None) -> None:
         place = frame.place
         frame.attempts = None
@@ -254,11 +268,18 @@ class Run:
     def _observe(self, frame: Frame) -> None:
         """A node has completed."""
         if (limit := self.limits.gauges.frame_bytes) is not None:
-            budget.gauge(self.state, "frame_bytes", budget.frame_bytes(frame), limit)
+            budget.gauge(self.state, "frame_bytes", budget.frame_bytes(frame), limit, frame)
         if self.state.head.debugger:
             debugger.notify(self, frame, "node_exit")
 
     def _end(self, child: Frame, last: Frame, ending: Ending | None) -> None:
+        inner = last
+        while inner is not child:
+            outer = self.state.frames[inner.parent]
+            outer.node.child_terminated(self, outer, inner)
+            if self.state.head.debugger:
+                debugger.notify(self, outer, "node_exit")
+            inner = outer
         if child.place.session == child.id:
             self.emit_for_session("session_completed", child)
         if not child.parent:

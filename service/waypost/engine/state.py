@@ -123,13 +123,15 @@ class State:
     def has_branch(self, branch: str) -> bool:
         return branch in self._branches
 
+    def children_of(self, frame: Frame) -> list[Frame]:
+        return [self.frames[id] for id in self.children.get(frame.id, ())]
+
     def below(self, frame: Frame) -> Iterator[Frame]:
         """A frame's descendants, parents first."""
-        pending = list(self.children.get(frame.id, ()))
+        pending = self.children_of(frame)
         while pending:
-            child = self.frames[pending.pop()]
-            pending += self.children.get(child.id, ())
-            yield child
+            yield (child := pending.pop())
+            pending += self.children_of(child)
 
     def shift(self, frame: Frame, phase: Phase, wait: Wait | None = None, *, first: bool = False) -> None:
         """Put a frame in a phase: at the back of that phase's queue, or `first`."""

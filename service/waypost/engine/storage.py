@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from waypost.engine import budget
 from waypost.engine.frames import ROOT, Frame, Origin, Phase, Progress, Stored, Wait, Waits
-from waypost.engine.run import Event, Run, Task
+from waypost.engine.run import Run, Task
 from waypost.engine.state import Head, State
 from waypost.engine.variables import Page, Variables
 from waypost.languages.values import KIB, Json, encode
@@ -89,9 +89,8 @@ def has_parts(state: State) -> bool:
 def save(run: Run) -> Changes:
     """What a closed run has to write. The state then counts it as stored."""
     state = run.state
-    events: list[Event] = run.events
-    state.sequence += len(events)
-    changes = Changes(b"", encode(events), state.sequence, {}, {}, [], {})
+    state.sequence += len(run.events)
+    changes = Changes(b"", b"[%b]" % b",".join(run.encode_events()), state.sequence, {}, {}, [], {})
     for frame in state.removed:
         assert frame.stored
         key = frame.id << _FRAME_SHIFT

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from waypost.languages.faults import Fault, SourceError, shorten, suggest
@@ -100,17 +100,24 @@ _Test: TypeAlias = Callable[[_Evaluation], bool]
 class Condition:
     """`names` are the variables that it reads, and `compared` those that it does more with than test by `exists`."""
 
-    __slots__ = ("_test", "compared", "names", "warnings")
+    __slots__ = ("compared", "names", "test", "warnings")
 
     def __init__(self, test: _Test, names: frozenset[str], compared: frozenset[str], warnings: list[str]) -> None:
-        self._test = test
+        self.test = test
         self.names = names
         self.compared = compared
         self.warnings = warnings
 
-    def holds(self, variables: dict[str, Json], system: Mapping[str, Json], warn: Callable[[str], None]) -> bool:
-        """`warn` hears of each ordering that was false because a side was not a number."""
-        return self._test(_Evaluation(variables, system, warn))
+
+def first_that_holds(
+    conditions: Iterable[Condition], variables: dict[str, Json], system: Mapping[str, Json], warn: Callable[[str], None]
+) -> int | None:
+    """They share one limit on work. `warn` hears of each ordering that was false because a side was not a number."""
+    evaluation = _Evaluation(variables, system, warn)
+    for number, condition in enumerate(conditions):
+        if condition.test(evaluation):
+            return number
+    return None
 
 
 def compile_condition(spec: Json) -> Condition:

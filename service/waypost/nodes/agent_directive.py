@@ -88,7 +88,7 @@ class AgentDirective(StepNode[DirectiveFields]):
             mapped = self.outputs.resolve(given, values)
             self.check(mapped)
             writes |= mapped
-        if self.statements.statements or self.cases.cases:
+        if self.statements.statements or self.cases.conditions:
             view = values | given | writes
             assigned = self.statements.run(view)
             writes |= assigned

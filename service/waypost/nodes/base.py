@@ -1,6 +1,8 @@
 """What all node types share: their common fields, their edges, and how they write variables."""
 
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
+from itertools import accumulate
 from typing import Annotated, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Struct
@@ -15,6 +17,7 @@ from waypost.languages.values import KIB, MAX_VALUE_BYTES, Json
 from waypost.nodes.site import Site
 
 Text = Annotated[str, Meta(min_length=1)]
+Name = Annotated[str, Meta(min_length=1, max_length=KIB)]
 NodeId = Annotated[str, Meta(max_length=KIB)]
 SAME_EDGE = ("success", "default")
 
@@ -173,6 +176,12 @@ class WorkflowNode(Node, Generic[_Fields]):
 
     def error_writes(self, frame: Frame, fault: Fault) -> dict[str, Json]:
         return self.local(frame, {"error": fault.message})
+
+
+def listed(names: Iterable[str]) -> list[str]:
+    """Names for an event that a node emits at every visit: sorted, and no more than fit in 16 KiB."""
+    shown = [shorten(name, KIB) for name in sorted(names)]
+    return shown[: bisect_right(list(accumulate(len(name) + 3 for name in shown)), 16 * KIB)]
 
 
 def mark_kept(frame: Frame, names: Collection[str]) -> None:

@@ -38,7 +38,7 @@ class Block(WorkflowNode[_Fields]):
 
     def unfinished(self, run: Run, owner: Frame, failed: Frame) -> list[int]:
         """The indexes of the siblings that a failure cancels."""
-        children = (run.state.frames[id] for id in run.state.children[owner.id])
+        children = run.state.children_of(owner)
         return sorted(
             it.index for it in children if it is not failed and it.phase is not Phase.DONE and not it.suspended
         )

@@ -5,10 +5,10 @@ import heapq
 from waypost.engine.frames import Frame
 from waypost.engine.graph import Next
 from waypost.engine.run import Run
-from waypost.languages.cel import Expression
+from waypost.languages.cel import Allowance, Expression
 from waypost.languages.faults import shorten
 from waypost.languages.values import Json
-from waypost.nodes.base import Onward, WorkflowNode
+from waypost.nodes.base import Onward, WorkflowNode, listed
 from waypost.nodes.outputs import COMPUTED
 from waypost.nodes.site import Site
 
@@ -24,7 +24,7 @@ class Entry(WorkflowNode[EntryFields]):
     pipeline = opens_graph = True
 
     def compile(self, fields: EntryFields, site: Site) -> None:
-        self.seeded = {"variables": sorted(fields.variables)}
+        self.seeded = {"variables": listed(fields.variables)}
         defaults: dict[str, _Default] = {}
         for key, value in fields.variables.items():
             name, field, expression = key.removesuffix(COMPUTED), f"variables.{key}", None
@@ -48,10 +48,12 @@ class Entry(WorkflowNode[EntryFields]):
             site.around.report("error", source, "next", f"no edge may lead back to the entry node '{self.id}'")
 
     def run(self, run: Run, frame: Frame) -> Next:
-        values, writes = dict(frame.vars.values), {}
+        values, writes, allowance = dict(frame.vars.values), {}, Allowance()
         for name, literal, expression in self.defaults:
             if name not in values:
-                values[name] = writes[name] = expression.evaluate({"vars": values}) if expression else literal
+                values[name] = writes[name] = (
+                    expression.evaluate({"vars": values}, allowance) if expression else literal
+                )
         self.check(writes)
         self.write(frame, writes)
         run.emit("entry_seeded", frame, self.seeded)

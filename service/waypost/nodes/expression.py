@@ -9,7 +9,7 @@ from waypost.engine.graph import Next
 from waypost.engine.run import Run
 from waypost.languages.faults import Fault
 from waypost.languages.values import Json
-from waypost.nodes.base import Onward, WorkflowNode
+from waypost.nodes.base import Onward, WorkflowNode, listed
 from waypost.nodes.routing import Statements, error_details
 from waypost.nodes.site import Site
 
@@ -23,7 +23,7 @@ class Expression(WorkflowNode[ExpressionFields]):
 
     def compile(self, fields: ExpressionFields, site: Site) -> None:
         self.statements = Statements(fields.expressions, site)
-        self.evaluated = {"assigned": sorted(site.writes)}
+        self.evaluated = {"assigned": listed(site.writes)}
 
     def link(self, site: Site) -> None:
         self.statements.link(site)

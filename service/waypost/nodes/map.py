@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from waypost.engine import budget
+from waypost.engine import budget, failures
 from waypost.engine.frames import RESUME, Frame, Place, Progress
 from waypost.engine.graph import PARKED, Ending, Next
 from waypost.engine.run import Run
@@ -11,7 +11,7 @@ from waypost.engine.variables import Variables
 from waypost.languages.faults import Fault
 from waypost.languages.types import describe
 from waypost.languages.values import MAX_VALUE_BYTES, Json
-from waypost.nodes.base import Text
+from waypost.nodes.base import Text, listed
 from waypost.nodes.blocks import Block, BlockFields
 from waypost.nodes.site import Site
 
@@ -36,6 +36,7 @@ class Map(Block[MapFields]):
         self.items, self.body, self.mode = site.cel("items", fields.items), fields.body, fields.mode
         self.item_var, self.index_var, self.cancel_on_error = fields.item_var, fields.index_var, fields.cancel_on_error
         self.collect = fields.collect if isinstance(fields.collect, dict) else {name: name for name in fields.collect}
+        self.collected = listed(set(self.collect.values()))
         self.in_turn = fields.mode == "sequential"
         self.inner = [fields.body]
         self.edge("body", fields.body)
@@ -77,6 +78,9 @@ class Map(Block[MapFields]):
                 self._launch(run, frame, progress)
             run.state.shift(frame, RESUME)
             return PARKED
+        if not progress.live and progress.to_retry:
+            progress.live = 1
+            failures.thaw(run, run.state.frames[progress.to_retry.pop()])
         if not progress.live and progress.launched < progress.total:
             self._launch(run, frame, progress)
         if progress.live:
@@ -91,6 +95,7 @@ class Map(Block[MapFields]):
     def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
         progress, index = owner.progress, child.index
         assert progress and owner.results
+        self.child_terminated(run, owner, child)
         if self.collect:
             # A value from before the map is no result of this iteration.
             written = child.vars.changes().values if child.vars.pages else child.vars.recent
@@ -100,8 +105,7 @@ class Map(Block[MapFields]):
                 self.set_aside(run, owner, child, self._hole(owner, index, hole.args[0]), progress.total + index)
                 return PARKED
             owner.results.update({str(index): collected}, limit=_RESULTS_LIMIT)
-        run.emit("map_item_completed", owner, {"index": index})
-        if progress.launched < progress.total and (progress.live == 1 or not self.in_turn):
+        if progress.launched < progress.total and not progress.to_retry:
             self._launch(run, owner, progress, child)
         else:
             run.state.remove(child)
@@ -109,13 +113,16 @@ class Map(Block[MapFields]):
         return PARKED
 
     def child_failed(self, run: Run, owner: Frame, child: Frame, fault: Fault) -> Fault | None:
-        run.emit("map_item_failed", owner, {"index": child.index, "error": fault.message, "type": fault.name})
-        if not self.cancel_on_error:
-            self.set_aside(run, owner, child, fault, child.index)
-            return None
-        if cancelled := self.unfinished(run, owner, child):
+        if self.cancel_on_error and (cancelled := self.unfinished(run, owner, child)):
             run.emit("map_cancelled", owner, {"items": cancelled})
-        return fault
+        run.emit("map_item_failed", owner, {"index": child.index, "error": fault.message, "type": fault.name})
+        if self.cancel_on_error:
+            return fault
+        self.set_aside(run, owner, child, fault, child.index)
+        return None
+
+    def child_terminated(self, run: Run, owner: Frame, child: Frame) -> None:
+        run.emit("map_item_completed", owner, {"index": child.index})
 
     def _bindings(self, items: list[Json], index: int) -> dict[str, Json]:
         return {self.item_var: items[index], self.index_var: index} if self.index_var else {self.item_var: items[index]}
@@ -145,7 +152,7 @@ class Map(Block[MapFields]):
         self.check(writes)
         self.write(frame, writes)
         run.clear(frame)
-        run.emit("map_completed", frame, {"items": total, "collected": sorted(writes)})
+        run.emit("map_completed", frame, {"items": total, "collected": self.collected})
         return self.next
 
     def _hole(self, owner: Frame, index: int, name: str) -> Fault:

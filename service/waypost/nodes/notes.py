@@ -1,13 +1,13 @@
 """`read-note`, `write-note` and `upsert-note`. What they save commits with their step, or not at all."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from waypost.engine.frames import Frame
 from waypost.engine.graph import Next
-from waypost.engine.notebook import Draft, Note
+from waypost.engine.notebook import MAX_TAGS, Draft, Note
 from waypost.engine.run import Run
 from waypost.engine.world import Notes
 from waypost.languages.faults import Fault
@@ -18,6 +18,7 @@ from waypost.nodes.base import Onward, Text, WorkflowNode, scope
 from waypost.nodes.site import Site
 
 MAX_FOUND = 50
+_Tags = Annotated[list[str], Meta(max_length=MAX_TAGS)]
 _Fields = TypeVar("_Fields", bound=Onward)
 
 
@@ -87,7 +88,7 @@ class ReadNote(_NoteNode[ReadNoteFields]):
 class WriteNoteFields(Onward, kw_only=True):
     source: Text
     key: str = ""
-    tags: list[str] = []
+    tags: _Tags = []
     batchMode: bool = False
 
 
@@ -119,7 +120,7 @@ class UpsertNoteFields(Onward, kw_only=True):
     keyTemplate: Text
     value: str
     search: Search | None = None
-    tags: list[str] = []
+    tags: _Tags = []
     outputVariable: str = ""
 
 

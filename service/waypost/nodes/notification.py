@@ -33,6 +33,7 @@ class _Notification(WorkflowNode[_Fields]):
         self.keep(frame, self.local(frame, entry))
         given = {name: value for name, value in details.items() if value is not None}
         run.emit("notification", frame, {"message": message, "workflow": run.state.workflow.name, **given})
+        run.encode_events()  # It may be large, so the time that it takes must count towards the slice.
         run.notifications.append((frame.place.origin.branch, self.id, message))
         return self.next
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from waypost.languages.cel import Expression
+from waypost.languages.cel import Allowance, Expression
 from waypost.languages.faults import Fault, shorten, suggest
 from waypost.languages.values import Json
 from waypost.nodes.site import Site
@@ -29,10 +29,11 @@ class Outputs:
             site.binds("outputs", [value])
 
     def resolve(self, output: dict[str, Json], variables: dict[str, Json]) -> dict[str, Json]:
-        writes = {}
+        writes, allowance = {}, None
         for name, field, expression in self.pairs:
             if expression:
-                writes[name] = expression.evaluate({"vars": variables, "output": output})
+                allowance = allowance or Allowance()
+                writes[name] = expression.evaluate({"vars": variables, "output": output}, allowance)
             elif field in output:
                 writes[name] = output[field]
             else:

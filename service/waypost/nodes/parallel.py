@@ -11,7 +11,7 @@ from waypost.engine.run import Run
 from waypost.engine.state import State
 from waypost.languages.faults import Fault
 from waypost.languages.values import Json, equal
-from waypost.nodes.base import NodeId, Text, mark_kept
+from waypost.nodes.base import NodeId, Text, listed, mark_kept
 from waypost.nodes.blocks import Block, BlockFields
 from waypost.nodes.site import Site
 
@@ -73,12 +73,12 @@ class Parallel(Block[ParallelFields]):
             return run.block(frame)
         if progress.failure:
             raise progress.failure.fault()
-        branches = sorted((state.frames[id] for id in state.children[frame.id]), key=attrgetter("index"))
+        branches = sorted(state.children_of(frame), key=attrgetter("index"))
         merged, dropped = self._merge(frame.vars.values, branches)
         self.write(frame, merged)
         mark_kept(frame, [name for branch in branches for name in branch.kept])
         run.clear(frame)
-        run.emit("parallel_completed", frame, {"merged": sorted(merged), "dropped": sorted(dropped)})
+        run.emit("parallel_completed", frame, {"merged": listed(merged), "dropped": listed(dropped)})
         return self.next
 
     def _merge(self, before: dict[str, Json], branches: list[Frame]) -> tuple[dict[str, Json], list[str]]:

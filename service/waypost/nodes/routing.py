@@ -8,7 +8,7 @@ from msgspec import Struct
 from waypost.engine.frames import Frame
 from waypost.engine.run import Run
 from waypost.languages.arithmetic import Statement, compile_statement
-from waypost.languages.conditions import Condition, compile_condition
+from waypost.languages.conditions import Condition, compile_condition, first_that_holds
 from waypost.languages.faults import Fault, shorten, suggest
 from waypost.languages.values import Json
 from waypost.nodes.site import Read, Site
@@ -84,7 +84,8 @@ class Cases:
         visible: frozenset[str] = frozenset(),
     ) -> None:
         """Each case comes with its field. `connect` claims one of the node's connections."""
-        self.cases: list[tuple[Condition, str, str | None]] = []
+        self.conditions: list[Condition] = []
+        self.outcomes: list[tuple[int, str, str | None]] = []
         for field, case in cases:
             if case.output in ("error", "timeout"):
                 site.error(field, f"a case cannot choose the '{case.output}' edge")
@@ -96,16 +97,14 @@ class Cases:
             if condition := site.compile(field, compile_condition, case.when):
                 for warning in condition.warnings:
                     site.warn(field, warning)
-                self.cases.append((condition, case.output, connections.get(case.output) or None))
+                self.conditions.append(condition)
+                self.outcomes.append((len(self.outcomes), case.output, connections.get(case.output) or None))
                 site.reads.append(Read(field, condition.names - visible, condition.compared - visible - site.writes))
 
     def first(self, run: Run, frame: Frame, variables: dict[str, Json]) -> tuple[int, str, str | None] | None:
         """The number, output and target of the first case that holds."""
-        warn = partial(run.warn, frame)
-        for number, (condition, output, target) in enumerate(self.cases):
-            if condition.holds(variables, frame.place.system, warn):
-                return number, output, target
-        return None
+        number = first_that_holds(self.conditions, variables, frame.place.system, partial(run.warn, frame))
+        return None if number is None else self.outcomes[number]
 
 
 def numbered(cases: Sequence[Case]) -> list[tuple[str, Case]]:

@@ -7,7 +7,7 @@ from waypost.engine.frames import Frame, Phase, Wait, Waits
 from waypost.engine.graph import PARKED, Next
 from waypost.engine.policy import MAX_SECONDS
 from waypost.engine.run import Run, Task
-from waypost.languages.cel import Expression, compile_cel
+from waypost.languages.cel import Allowance, Expression, compile_cel
 from waypost.languages.faults import Fault, shorten, suggest
 from waypost.languages.types import describe
 from waypost.languages.values import MIB, Json, encode
@@ -101,8 +101,10 @@ class Stage(WorkflowNode[StageFields]):
 
     def run(self, run: Run, frame: Frame) -> Next:
         values, arguments = frame.vars.values, self.literals.copy()
-        for name, expression in self.computed:
-            arguments[name] = expression.evaluate({"vars": values})
+        if self.computed:
+            allowance = Allowance()
+            for name, expression in self.computed:
+                arguments[name] = expression.evaluate({"vars": values}, allowance)
         for name, variable in self.copied:
             arguments[name] = values.get(variable)
         if self.builtin is None:

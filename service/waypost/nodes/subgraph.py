@@ -10,12 +10,12 @@ from waypost.engine.world import Callee
 from waypost.languages.faults import Fault
 from waypost.languages.paths import MISSING, compile_path
 from waypost.languages.values import Json
-from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.base import Name, Retried, Text, WorkflowNode
 from waypost.nodes.site import Read, Site
 
 
 class SubgraphFields(Retried, kw_only=True):
-    graphId: Text
+    graphId: Name
     inputMapping: dict[Text, Text]
     outputMapping: dict[Text, Text]
 

@@ -6,12 +6,12 @@ from waypost.engine.run import Run
 from waypost.engine.state import State
 from waypost.languages.faults import Fault
 from waypost.languages.values import Json
-from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.base import Name, Retried, WorkflowNode
 from waypost.nodes.site import Site
 
 
 class SubpipelineFields(Retried, kw_only=True):
-    subpipeline_id: Text
+    subpipeline_id: Name
     inputs: dict[str, str] = {}
     artifact_outputs: dict[str, str] = {}
     result_output: str | None = None

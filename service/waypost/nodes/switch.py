@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from waypost.engine.frames import Frame
 from waypost.engine.graph import Next
 from waypost.engine.run import Run
+from waypost.languages.cel import Allowance
 from waypost.nodes.base import Fields, Text, WorkflowNode
 from waypost.nodes.site import Site
 
@@ -33,9 +34,9 @@ class Switch(WorkflowNode[SwitchFields]):
         self.edge("default", fields.default)
 
     def run(self, run: Run, frame: Frame) -> Next:
-        bindings = {"vars": frame.vars.values}
+        bindings, allowance = {"vars": frame.vars.values}, Allowance()
         matched, target = next(
-            ((when.source, to) for when, to in self.cases if when.holds(bindings)), (None, self.next)
+            ((when.source, to) for when, to in self.cases if when.holds(bindings, allowance)), (None, self.next)
         )
         run.emit("switch_evaluated", frame, {"matched": matched, "next": target})
         if self.expose:

@@ -4,7 +4,7 @@ from waypost.engine.frames import Frame
 from waypost.engine.graph import Ending, Next
 from waypost.engine.run import Run
 from waypost.languages.values import Json
-from waypost.nodes.base import Fields, WorkflowNode
+from waypost.nodes.base import Fields, WorkflowNode, listed
 from waypost.nodes.site import Site
 
 
@@ -20,7 +20,7 @@ class Terminal(WorkflowNode[TerminalFields]):
 
     def compile(self, fields: TerminalFields, site: Site) -> None:
         self.result, self.artifacts = fields.result, fields.artifacts
-        self.terminated = {"artifacts": sorted(set(fields.artifacts))}
+        self.terminated = {"artifacts": listed(set(fields.artifacts))}
 
     def run(self, run: Run, frame: Frame) -> Next:
         if self.expose:

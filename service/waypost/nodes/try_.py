@@ -11,7 +11,7 @@ from waypost.engine.run import Run
 from waypost.engine.state import State
 from waypost.languages.faults import Fault
 from waypost.languages.values import MAX_VALUE_BYTES
-from waypost.nodes.base import Retried, Text, WorkflowNode, mark_kept
+from waypost.nodes.base import Retried, Text, WorkflowNode, listed, mark_kept
 from waypost.nodes.site import Site
 
 _BODY = 0  # A child's index is this, or the number of its handler from 1.
@@ -43,7 +43,7 @@ class Try(WorkflowNode[TryFields]):
 
     def link(self, site: Site) -> None:
         self.regions = [site.around.region(self.id, first) for first in self.inner]
-        self.entered = {"body": self.inner[_BODY], "scope": sorted(self.regions[_BODY])}
+        self.entered = {"body": self.inner[_BODY], "scope": listed(self.regions[_BODY])}
         for number, handler in enumerate(self.handlers):
             if handler.next in self.regions[_BODY]:
                 site.error(f"except[{number}].next", f"the handler '{handler.next}' is inside the body that it guards")

@@ -6,8 +6,9 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import grpc
 import structlog
@@ -33,6 +34,8 @@ NO_KEY: frozenset[Role] = frozenset()
 
 _OPEN_BYTES = 512 * MIB
 """Of the requests that are being served, and the large replies that are being sent."""
+_READS_AT_ONCE = 32
+_KEYLESS_SECONDS = 5
 _ID = re.compile(r"[0-9a-f-]{36}")
 _NOBODY = Caller(0, "", Role.BOUND, None, "", None, "")
 _SECONDS = Histogram(
@@ -91,6 +94,7 @@ class Door:
     def __init__(self, runtime: Runtime, max_calls: int) -> None:
         self.runtime = runtime
         self._calls_left, self._bytes_left = max_calls, _OPEN_BYTES
+        self._readers: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -114,46 +118,60 @@ class Door:
         parse = message_factory.GetMessageClass(method.input_type).FromString
         observe = _SECONDS.labels(method.name).observe
 
-        async def unary(data: bytes, context: _Context) -> bytes:
-            began, request = time.perf_counter(), None
-            self._calls_left -= 1
-            self._bytes_left -= len(data)
-            try:
-                call, request = await self._admit(roles, context), _parsed(parse, data)
-                reply: bytes = (await handler(call, request)).SerializeToString()
-                return reply
-            except Exception as error:
-                await _abort(context, method, request, error)
-                raise
-            finally:
-                self._calls_left += 1
-                self._bytes_left += len(data)
-                observe(time.perf_counter() - began)
-
-        async def stream(data: bytes, context: _Context) -> None:
-            began, request = time.perf_counter(), None
-            self._calls_left -= 1
-            self._bytes_left -= len(data)
-            try:
-                call, request = await self._admit(roles, context), _parsed(parse, data)
+        async def send(call: Call, request: Message) -> None:
+            with suppress(grpc.aio.InternalError, asyncio.InvalidStateError):  # The reader left during a write.
                 async with aclosing(handler(call, request)) as messages:
                     async for message in messages:
-                        await context.write(message.SerializeToString())
-            except (grpc.aio.InternalError, asyncio.InvalidStateError):
-                pass  # The reader left in the middle of a write.
+                        await call.context.write(message.SerializeToString())
+
+        respond = send if method.server_streaming else handler
+
+        async def serve(_: object, context: _Context) -> Any:
+            began, request, size = time.perf_counter(), None, 0
+            self._calls_left -= 1
+            try:
+                call = await self._admit(roles, context)
+                data = await self._read(call)
+                size = len(data)
+                self._bytes_left -= size
+                request = _parsed(parse, data)
+                del data
+                reply = await respond(call, request)
+                return reply and reply.SerializeToString()
             except Exception as error:
                 await _abort(context, method, request, error)
             finally:
                 self._calls_left += 1
-                self._bytes_left += len(data)
+                self._bytes_left += size
                 observe(time.perf_counter() - began)
 
+        # On the wire a stream of one request is the same as a request. Taken this way, it is not read into memory
+        # until its key has been checked.
         if method.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(stream)
-        return grpc.unary_unary_rpc_method_handler(unary)
+            return grpc.stream_stream_rpc_method_handler(serve)
+        return grpc.stream_unary_rpc_method_handler(serve)
+
+    async def _read(self, call: Call) -> bytes:
+        """A request's size is not known until it is read, so each user reads only so many at once."""
+        user_id = call.caller.user_id
+        if (turns := self._readers.get(user_id)) is None:
+            turns = self._readers[user_id] = asyncio.Semaphore(_READS_AT_ONCE)
+        async with turns:
+            if user_id:
+                data = await call.context.read()
+            else:  # Those with no key share their turns, so one that is slow to send must not keep the gateway out.
+                data = None
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_KEYLESS_SECONDS):
+                        data = await call.context.read()
+        if not isinstance(data, bytes):
+            raise Refusal(Reason.INVALID_REQUEST, "the call carried no request")
+        if len(data) > self._bytes_left:
+            raise Refusal(Reason.OVERLOADED, "the server holds too many large requests; try again in a moment")
+        return data
 
     async def _admit(self, roles: frozenset[Role], context: _Context) -> Call:
-        if self._calls_left < 0 or self._bytes_left < 0:
+        if self._calls_left < 0:
             raise Refusal(Reason.OVERLOADED, "the server has too many calls open; try again in a moment")
         if not roles:
             return Call(self.runtime, _NOBODY, context, self)

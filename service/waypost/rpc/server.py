@@ -27,6 +27,8 @@ _DRAIN_SECONDS = 10
 _OPTIONS = [
     # Above the largest valid request, so that one just past a limit is told which.
     ("grpc.max_receive_message_length", 20 * MIB),
+    # Probing widens the window, which lets a request pile up in memory before it is admitted.
+    ("grpc.http2.bdp_probe", 0),
     # Long polls and streams are often silent, so clients ping, and so does the server to find dead ones.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),

@@ -20,6 +20,7 @@ from waypost.runtime.sessions import Position, ended, own_id
 from waypost.runtime.views import Lens, View
 
 _MAX_NAMES = 1000
+_BREAKPOINT_CHARACTERS = 16_000
 
 
 class Order(Struct, frozen=True):
@@ -57,7 +58,7 @@ async def debug(
     executor: Executor, caller: Caller, order: Order, request_id: str
 ) -> tuple[View, Sight, list[Violation]]:
     id, sets = own_id(caller, order.execution_id), read_object("set_json", order.set_json)
-    if order.count < 0 or max(len(order.breakpoints or ()), len(order.drop), len(sets)) > _MAX_NAMES:
+    if order.count < 0 or max(len(order.breakpoints or ()), len(order.drop), len(order.names), len(sets)) > _MAX_NAMES:
         raise Refusal(
             Reason.INVALID_REQUEST, f"count must not be negative, and a list holds at most {_MAX_NAMES} names"
         )
@@ -99,6 +100,8 @@ async def debug(
 
 def _check_breakpoints(run: Run, ids: Sequence[str]) -> None:
     workflow = run.state.workflow
+    if sum(len(id) for id in ids) > _BREAKPOINT_CHARACTERS:
+        raise Refusal(Reason.TOO_LARGE, f"breakpoints may have {_BREAKPOINT_CHARACTERS:,} characters in all")
     if "subgraph" in workflow.node_types:  # A workflow that it has yet to call may have any node.
         return
     known = {id for graph in workflow.graphs for id in graph.nodes}

@@ -15,6 +15,7 @@ from waypost.engine import storage
 from waypost.engine.run import Run
 from waypost.engine.world import Need, Notes, Question, World
 from waypost.errors import Reason, Refusal
+from waypost.languages.values import MIB
 from waypost.runtime.copies import Copies, Copy
 from waypost.runtime.keys import no_execution
 from waypost.runtime.turns import Lanes
@@ -35,6 +36,7 @@ SLICE_SECONDS = 0.05
 """The longest that it runs without a commit."""
 _NOTES_SLICE_SECONDS = 2.0
 """A slice that has read notes runs on, so that a write that follows from the read commits with it."""
+_SLICE_BYTES = 8 * MIB
 TAKEOVER_SECONDS = 2.0
 """How long other replicas leave due work to the one that has it."""
 _CONTENTION_SECONDS = 10.0
@@ -233,7 +235,9 @@ class Executor:
             try:
                 if not run.advance(now + BURST_SECONDS):
                     return
-                if clock() - began > (_NOTES_SLICE_SECONDS if _NOTES in answers else SLICE_SECONDS):
+                run.encode_events()
+                longest = _NOTES_SLICE_SECONDS if _NOTES in answers else SLICE_SECONDS
+                if clock() - began > longest or run.event_bytes > _SLICE_BYTES:
                     return
                 await asyncio.sleep(0)
             except Need as need:

@@ -17,7 +17,7 @@ from waypost.store.lines import Line
 log = structlog.get_logger()
 
 _TICK_SECONDS = 0.2
-_PROBE_SECONDS = 3
+_PROBE_SECONDS = 2.5
 _SWEEP_SECONDS = 60
 _AT_ONCE = 4
 """Executions that move in the background at once. Each takes a burst from every turn of the event loop."""
@@ -33,7 +33,11 @@ class Scheduler:
         self._alarms: dict[UUID, asyncio.TimerHandle] = {}
         self._again: set[UUID] = set()
         self._closed = False
-        chores = (_every(_TICK_SECONDS, self._tick), _every(_SWEEP_SECONDS, self._sweep))
+        chores = (
+            _every(_TICK_SECONDS, self._check_health),
+            _every(_TICK_SECONDS, self._tick),
+            _every(_SWEEP_SECONDS, self._sweep),
+        )
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     def plan(self, id: UUID, due: float | None) -> None:
@@ -84,17 +88,22 @@ class Scheduler:
             await self._give_up(task)
 
     async def _tick(self) -> None:
-        healthy = await self._answers() or await self._answers()  # One cut connection is no outage.
-        if healthy != self._db.healthy:
-            self._db.healthy = healthy
-            (log.info if healthy else log.error)("the database is back" if healthy else "the database is down")
-        if not healthy:
+        if not self._db.healthy:
             return
         if (room := _BACKLOG - len(self._jobs)) > 0:
-            for id in await executions.claim_due(self._line, TAKEOVER_SECONDS, room):
+            for id in await executions.claim_due(self._db, TAKEOVER_SECONDS, room):
                 self._wake(id)
-        for task in await tasks.spent(self._line, _BACKLOG):
+        for task in await tasks.spent(self._db, _BACKLOG):
             self._start(task.execution_id, task.id, partial(self._fail, task))
+
+    async def _check_health(self) -> None:
+        healthy = await self._answers() or await self._answers()  # One cut connection is no outage.
+        if healthy and not self._db.healthy:
+            log.info("the database is back")
+            self._db.healthy = True
+        elif self._db.healthy and not healthy:
+            log.error("the database is down")
+            self._db.give_up()
 
     async def _answers(self) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+import time
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
@@ -26,6 +27,8 @@ from waypost.store.grants import Grant
 _STEP_BYTES = 3 * MIB
 _NOTIFICATION_BYTES = 512 * KIB
 _RESULT_BYTES = MIB
+_RENDER_SECONDS = 0.1
+"""A page of steps that are costly to render ends early too."""
 
 
 class Lens(Struct, frozen=True):
@@ -102,7 +105,10 @@ def _add_steps(view: View, run: Run, lens: Lens, archive_url: str) -> None:
     state = run.state
     keys = state.open_steps(lens.branch)
     first, room = bisect_right(keys, lens.after) if lens.after else 0, _STEP_BYTES
+    until = time.thread_time() + _RENDER_SECONDS if len(keys) > 1 else 0
     for _, id in keys[first : first + STEPS_IN_A_REPLY]:
+        if view.steps and time.thread_time() > until:
+            break
         frame = state.frames[id]
         wait = frame.wait
         assert wait

@@ -50,7 +50,10 @@ class RegisteredStage(Struct, frozen=True):
         for source in self.reserve.values():
             if len(source) > 1000:
                 raise SourceError("a reservation is at most 1,000 characters")
-            compile_cel(source)
+            try:
+                compile_cel(source)
+            except SourceError as problem:
+                raise SourceError(f"reserve: {problem}") from None
 
 
 def check_charges(charges: dict[str, float]) -> None:

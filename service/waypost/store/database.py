@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol
+from weakref import WeakSet
 
 import asyncpg
 import structlog
@@ -88,7 +89,8 @@ class Database:
         self._options: dict[str, Any] = {"dsn": url, "timeout": 3, "command_timeout": 20}
         # PgBouncer in transaction mode passes on neither named statements nor settings.
         self._options |= {"statement_cache_size": 0} if pooler else {"server_settings": _PLANNER}
-        self._pool = asyncpg.create_pool(min_size=1, max_size=pool_size, reset=_keep_session, **self._options)
+        self._pool = asyncpg.create_pool(min_size=1, max_size=pool_size, reset=_keep_session, connect=self._refill)
+        self._connections: WeakSet[asyncpg.Connection[Row]] = WeakSet()
 
     async def open(self) -> None:
         with translated():
@@ -103,7 +105,22 @@ class Database:
     async def connect(self) -> "asyncpg.Connection[Row]":
         """A connection outside the pool."""
         connection: asyncpg.Connection[Row] = await asyncpg.connect(**self._options)
+        self._connections.add(connection)
         return connection
+
+    async def _refill(self, *_: Any, **__: Any) -> "asyncpg.Connection[Row]":
+        self.require()
+        return await self.connect()
+
+    def require(self) -> None:
+        if not self.healthy:
+            raise unavailable()
+
+    def give_up(self) -> None:
+        """Fail what is in flight too: a silent host, or a pooler in front of a dead one, would hold it for minutes."""
+        self.healthy = False
+        for connection in list(self._connections):
+            connection.terminate()
 
     def now(self) -> float:
         """The database's time, so that all replicas agree on what is due."""
@@ -119,16 +136,14 @@ class Database:
             self._offset = earliest
 
     async def fetch(self, query: str, /, *arguments: Any) -> list[Row]:
-        if not self.healthy:
-            raise unavailable()
+        self.require()
         with translated():
             return await self._pool.fetch(query, *arguments)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Queryable]:
         """Errors of the block's own, from the disk for one, must not be OSError: that reads as a lost connection."""
-        if not self.healthy:
-            raise unavailable()
+        self.require()
         with translated():
             async with self._pool.acquire() as connection, connection.transaction():
                 yield connection

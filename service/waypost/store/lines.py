@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import asyncpg
 
-from waypost.store.database import Conflict, Database, Queryable, Row, StatementFailed, translate, unavailable
+from waypost.store.database import Conflict, Database, Queryable, Row, StatementFailed, translate
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -47,8 +47,7 @@ class Batcher(Generic[_Item, _Result]):
         self._worker = self._loop.create_task(self._work())
 
     def submit(self, item: _Item) -> Awaitable[_Result]:
-        if not self._db.healthy:
-            raise unavailable()
+        self._db.require()
         future: asyncio.Future[_Result] = self._loop.create_future()
         self._waiting.append((item, future))
         self._arrival.set()
@@ -69,6 +68,7 @@ class Batcher(Generic[_Item, _Result]):
 
     async def _settle(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
         try:
+            self._db.require()
             results = await self._run(self._line, [item for item, _ in batch])
         except Exception as error:
             if len(batch) > 1 and isinstance(error, StatementFailed | Conflict):

@@ -780,7 +780,7 @@ class DebugResponse(_message.Message):
     BREAKPOINTS_FIELD_NUMBER: _builtins.int
     REJECTED_FIELD_NUMBER: _builtins.int
     variables_json: _builtins.str
-    """Its variables, up to 1 MiB."""
+    """Its variables, up to 512 KiB."""
     @_builtins.property
     def execution(self) -> _execution_pb2.Execution: ...
     @_builtins.property

@@ -13,6 +13,20 @@ MAX_SOURCE_BYTES = 16 * KIB
 _JSON_UNLESS_BUILT = frozenset({str, list, dict, type(None)})
 
 
+class Allowance(Run):
+    """One limit on work, and so on what is built, for all the expressions of a list."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def lend(self, bindings: dict[str, Json], cost: int) -> Run:
+        self.bindings = bindings
+        self.spend(cost)
+        return self
+
+
 class Expression:
     """Immutable, so threads and executions may share it."""
 
@@ -26,12 +40,12 @@ class Expression:
         self._cost = cost
         self._reads_whole_frame = reads_whole_frame
 
-    def evaluate(self, bindings: dict[str, Json]) -> Json:
+    def evaluate(self, bindings: dict[str, Json], shared: Allowance | None = None) -> Json:
         if self._reads_whole_frame and "vars" in bindings:
             # The frame goes on changing, and a value never does.
             bindings = bindings | {"vars": dict(bindings["vars"])}
-        run = Run(bindings)
         try:
+            run = shared.lend(bindings, self._cost) if shared else Run(bindings)
             value = self._code(run)
             kind = type(value)
             if (
@@ -45,10 +59,10 @@ class Expression:
         except (CelError, LimitError) as error:
             raise self._fault(error) from None
 
-    def holds(self, bindings: dict[str, Json]) -> bool:
+    def holds(self, bindings: dict[str, Json], shared: Allowance | None = None) -> bool:
         """False for false, null, zero and whatever is empty."""
         try:
-            return bool(self._code(Run(bindings)))
+            return bool(self._code(shared.lend(bindings, self._cost) if shared else Run(bindings)))
         except (CelError, LimitError) as error:
             raise self._fault(error) from None
 
