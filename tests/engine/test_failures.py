@@ -89,6 +89,18 @@ def test_resume_runs_every_item_that_was_set_aside_and_no_other():
     assert len(machine.seen("stage_completed")) == before + 2
 
 
+def test_a_sequential_map_resumes_its_failed_items_in_turn():
+    def definition(first):
+        fan = each("fan", "[1, 2]", "first", cancel_on_error=False)
+        return pipeline(fan, extra=chain(first, ask(directive="Do {{item}}.")))
+
+    machine = Machine(definition(fail("first")), reload=True).resume(definition(sleep("first", 0)))
+    for item in (1, 2):
+        assert machine.directives == [f"Do {item}."]
+        machine.answer()
+    assert machine.status == "completed"
+
+
 def test_resume_starts_with_fresh_retry_counts():
     machine = Machine(pipeline(stage("say", "LogStage"), fail(retry=[{"error_equals": ["*"]}]))).settle().resume()
     assert (len(machine.seen("log")), len(machine.seen("stage_failed"))) == (1, 6)

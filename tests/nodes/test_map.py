@@ -66,7 +66,10 @@ def test_a_hole_is_raised_after_all_iterations_ran(mode):
 def test_the_first_failure_passes_unwrapped_and_cancels_the_rest():
     machine = Machine(looping("[5, 1, 5]", nap(), fail(), mode="parallel")).wait(1)
     assert (machine.failure.name, machine.failure.message) == ("RuntimeError", "boom")
-    assert machine.seen("map_cancelled") == [("fan", {"items": [0, 2]})]
+    assert machine.seen("map_cancelled", "map_item_failed") == [
+        ("fan", {"items": [0, 2]}),
+        ("fan", {"index": 1, "error": "boom", "type": "RuntimeError"}),
+    ]
 
 
 @modes
@@ -82,6 +85,7 @@ def test_a_terminal_in_the_body_ends_the_session_at_once(mode):
     machine = Machine(looping("[2, 1]", nap(), terminal("item", id="early"), mode=mode)).settle()
     assert machine.artifacts == {"item": 2 if mode == "sequential" else 1}
     assert machine.seen("map_completed") == []
+    assert indexes(machine, "map_item_completed") == [0 if mode == "sequential" else 1]
 
 
 def test_retry_runs_the_whole_loop_again_and_charges_it_again():
