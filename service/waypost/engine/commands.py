@@ -134,6 +134,7 @@ def _rehouse(state: State, frame: Frame, notebook: Notebook | None) -> None:
     if place.origin.branch != frame.place.origin.branch:
         raise LookupError("its branch has moved")
     frame.place, frame.node = place, node
+    node.refit(frame)
     frame.vars.rebase(owner.vars.values if owner and place.session != frame.id else place.graph.defaults)
     if notebook and (wait := frame.wait) and wait.kind in STEPS:
         wait.revision += 1

@@ -86,6 +86,9 @@ class Node:
         """Leave the error where the next node can read it."""
         raise NotImplementedError
 
+    def refit(self, frame: Frame) -> None:
+        """Take over a suspended frame from this node's older version. Raises LookupError if it cannot."""
+
     # A node that opens a step.
 
     def show(self, frame: Frame, note: NoteReader) -> Shown:

@@ -47,6 +47,10 @@ class Parallel(Block[ParallelFields]):
             run.spawn(frame, index, entry, {}, first=False)
         return run.block(frame)
 
+    def refit(self, frame: Frame) -> None:
+        if frame.progress and frame.progress.total != len(self.inner):
+            raise LookupError("it has another number of branches")
+
     def house(self, state: State, owner: Frame, child_id: int, index: int) -> Place:
         stops = owner.place.stops | {self.next} if self.next else owner.place.stops
         return owner.place.forked(f"{self.id}[{self.names[index]}]", index, stops)

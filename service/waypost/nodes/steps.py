@@ -48,6 +48,10 @@ class StepNode(WorkflowNode[_Fields]):
         run.emit("step_opened", frame, {"step_id": wait.id, "kind": self.kind})
         return run.wait(frame, wait)
 
+    def refit(self, frame: Frame) -> None:
+        if frame.wait and frame.wait.id and self.timeout is None:
+            frame.wait.due = 0
+
     def expire(self, run: Run, frame: Frame) -> Next:
         run.emit("step_timed_out", frame, {"seconds": self.timeout})
         if self.on_timeout is None:
