@@ -33,7 +33,7 @@ async def check(ledger, db, user):
 def log_problems(log):
     entries = [json.loads(line) for line in log.splitlines() if line.startswith("{") and line.endswith("}")]
     errors = [entry for entry in entries if entry["level"] == "error" and entry["event"] not in _EXPECTED_ERRORS]
-    texts = Counter(f"{it['event']}: {it.get('message') or it.get('exception', '')[-1500:]}" for it in errors)
+    texts = Counter(f"{it['event']} {it.get('message') or it.get('exception', '')[-1500:]}" for it in errors)
     return [f"a replica logged {count} times: {text}" for text, count in texts.items()]
 
 
