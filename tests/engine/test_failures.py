@@ -152,3 +152,11 @@ def test_a_repair_that_removes_a_deadline_leaves_the_step_open():
 
     machine = Machine(definition(ask(timeoutSeconds=10), fail("other")), reload=True)
     assert machine.resume(definition(ask(), sleep("other", 0))).wait(20).nodes == ["ask"]
+
+
+def test_a_repair_cannot_add_a_branch_to_a_parallel_that_has_begun():
+    nodes = [fail(), ask()]
+    with pytest.raises(Refusal, match="number of branches"):
+        Machine(pipeline(fork("fork", "boom"), extra=nodes[:1])).resume(
+            pipeline(fork("fork", "boom", "ask"), extra=nodes)
+        )
