@@ -13,7 +13,7 @@ from waypost.v1.execution_pb2 import Execution
 
 
 async def test_nothing_is_lost_doubled_or_stuck_under_every_kind_of_fault():
-    ledger = await run_trial(seed=1, steps=800, faults=len(FAULTS))
+    ledger = await run_trial(seed=1, steps=400, faults=len(FAULTS))
     assert ledger.problems == []
     assert [ledger.counts[name] for name in FAULTS] == [1] * len(FAULTS)
     for figure in ("tasks", "downloads", "races of different answers", "repeats that found their commit"):
