@@ -30,7 +30,7 @@ from waypost.errors import Refusal
 from waypost.nodes import NODE_TYPES
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "400"))
-POLICY = {"allow_cycles": True, "limits": {"counters": {"steps": 150}}}
+POLICY = {"allow_cycles": True, "limits": {"counters": {"steps": 150, "retries": 20}}}
 RETRY = [{"error_equals": ["*"], "max_attempts": 2, "interval_seconds": 1, "backoff_rate": 2, "max_delay_seconds": 5}]
 POSITIVE = {"operator": "gt", "left": {"contextPath": "n"}, "right": 0}
 CALLEE = flow(ask("inner"), id="callee")

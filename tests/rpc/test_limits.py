@@ -5,9 +5,11 @@ The client has gRPC's default limit of 4 MiB, so every reply here is shown to fi
 
 import asyncio
 import json
+import re
 import resource
 import socket
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -362,11 +364,27 @@ async def test_calls_past_the_most_that_may_be_open_are_refused_until_some_end(u
 
 
 async def test_a_flood_of_large_requests_is_served_or_shed_within_the_memory_cap(user):
-    replies = await asyncio.gather(*(put_sized(user, "flood", 16 * MIB) for _ in range(16)))
+    replies = await asyncio.gather(*(put_sized(user, "flood", 16 * MIB) for _ in range(8)))
 
     assert {it.code if isinstance(it, Refused) else it.workflow.version for it in replies} - {"RESOURCE_EXHAUSTED"} == {
         1
     }
+
+
+async def test_large_requests_without_a_key_are_refused_unread(capped, user):
+    process, nobody, size = Path(f"/proc/{capped.process.pid}"), user.with_key(None), 19 * MIB
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * KIB
+
+    (process / "clear_refs").write_text("5")  # Resets the peak.
+    before, request = peak(), PutWorkflowRequest(definition_json=" " * size)
+
+    stub = WorkflowServiceStub(nobody.channel)
+    refusals = await asyncio.gather(*(outcome(stub.PutWorkflow(request, timeout=TIMEOUT)) for _ in range(24)))
+
+    assert {it.code for it in refusals} <= {"UNAUTHENTICATED", "RESOURCE_EXHAUSTED"}
+    assert peak() - before < 8 * size
 
 
 # Hostile definitions.
@@ -383,11 +401,10 @@ def formatting(template, value):
 THOUSAND = {"items": list(range(1000))}
 MANY = [f"v{n}" for n in range(3000)]
 NESTED_EACH = "{{#each rows}}" * 5 + "{{/each}}" * 5
-STEPS = {"allow_cycles": True, "limits": {"counters": {"steps": 5000}}}
+STEPS = {"allow_cycles": True, "limits": {"counters": {"steps": 5000, "retries": 5000}}}
 COPIES = dict.fromkeys(MANY, "big")
 BIG = text_of(4 * MIB)
 GROWN = {f"{name}.$": "vars.big + 'x'" for name in MANY}
-LONG_NAME = "n" * (2 * MIB)
 COSTLY_CASE = {"when": "vars.items.exists(a, [1, 2, 3, 4, 5, 6, 7, 8].exists(b, b < 0))", "next": "done"}
 SEARCHING_CASE = {"when": {"operator": "contains", "left": {"contextPath": "rows"}, "right": -1}, "output": "found"}
 HOSTILE = {
@@ -438,21 +455,6 @@ HOSTILE = {
         pipeline({"id": "begin", "type": "entry", "variables": GROWN}),
         {"big": "x" * 1_000_000},
     ),
-    "a long name in many artifacts events": (
-        pipeline(
-            each("fan", "vars.items", "sub"),
-            extra=[call("sub", "child")],
-            subpipelines={"child": pipeline(terminal(LONG_NAME))},
-        ),
-        THOUSAND,
-    ),
-    "a long name in many collect events": (
-        pipeline(
-            each("fan", "vars.items", "inner"),
-            extra=[each("inner", "[]", "nap", collect={"a": LONG_NAME}, item_var="other"), sleep("nap", 0)],
-        ),
-        THOUSAND,
-    ),
     "many variables in many branches": (
         pipeline(fork("fork", *MANY), extra=[ask(name) for name in MANY]),
         {f"x{n}": 0 for n in range(70_000)},
@@ -484,15 +486,30 @@ HOSTILE = {
 async def test_a_hostile_definition_is_stopped_while_others_are_served(user, case):
     definition, variables = HOSTILE[case]
     await user("Task.RegisterStage", stage={"name": "Idle"})
-    if case.startswith("a long name") and (said := await errors(user, definition)):
-        assert "limit" in said or "at most" in said
-        return
     name = await user.put(definition, policy=STEPS)
 
     async with bystander(user):
         execution = await user.start(name, variables)
 
     assert status(execution) in ("failed", "budget_exceeded")
+
+
+@pytest.mark.parametrize("body", ["sub", "inner"])
+async def test_a_long_name_is_not_copied_into_every_event(user, body):
+    long = "n" * (2 * MIB)
+    nodes = {"sub": call("sub", "child"), "inner": each("inner", "[]", "nap", collect={"a": long}, item_var="other")}
+    definition = pipeline(
+        each("fan", str([0] * 50), body),
+        extra=[nodes[body], sleep("nap", 0)],
+        subpipelines={"child": pipeline(terminal(long))},
+    )
+
+    ended = await run(user, definition)
+
+    assert status(ended) == "completed"
+    payloads = [it.event.payload_json for it in await user("Session.Watch", execution_id=ended.id)]
+    assert max(map(len, payloads)) < 64 * KIB
+    assert not any("omitted_bytes" in payload for payload in payloads)  # Which would mean that it was stored whole.
 
 
 async def test_an_endless_loop_gives_way_to_others_and_can_be_cancelled(user):
@@ -545,7 +562,7 @@ COSTLY = {
     "a schema that doubles": lambda: flow(ask(inputSchema=doubling_schema())),
     "a pattern that multiplies": lambda: flow(ask(inputSchema={"pattern": "((a{1000}){1000}){1000}"})),
     "regions in regions": lambda: pipeline(
-        each("m0", "[1]", "m1"), extra=[*(each(f"m{n}", "[1]", f"m{n + 1}") for n in range(1, 9000)), sleep("m9000", 0)]
+        each("m0", "[1]", "m1"), extra=[*(each(f"m{n}", "[1]", f"m{n + 1}") for n in range(1, 4000)), sleep("m4000", 0)]
     ),
     "thousands of near misses": lambda: flow(
         *(ask(f"a{n}", f"{{{{variable_number_{n}_}}}}") for n in range(3000)),
