@@ -60,7 +60,8 @@ def leaves(message):
             yield from map_leaves(name, *inner.fields)
         elif inner:
             for path, leaf, put in leaves(inner):
-                yield (name, *path), leaf, lambda it, value, name=name, put=put: put(getattr(it, name), value)
+                whole = (name, *path) if len(inner.fields) > 1 else (name,)  # A wrapper's own name says which.
+                yield whole, leaf, lambda it, value, name=name, put=put: put(getattr(it, name), value)
         elif field.is_repeated:
             yield (name,), field, lambda it, value, name=name: getattr(it, name).append(value)
         else:
