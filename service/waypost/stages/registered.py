@@ -49,7 +49,7 @@ class RegisteredStage(Struct, frozen=True):
         check_charges(dict.fromkeys(self.reserve, 0))
         for source in self.reserve.values():
             if len(source) > 1000:
-                raise SourceError("a reservation is at most 1,000 characters")
+                raise SourceError("reserve: a reservation is at most 1,000 characters")
             try:
                 compile_cel(source)
             except SourceError as problem:
