@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 import grpc
 import structlog
@@ -23,6 +22,7 @@ from waypost.languages.values import MIB
 from waypost.rpc.statuses import CODES, status_of
 from waypost.runtime.assembly import Runtime
 from waypost.runtime.keys import Caller, Role
+from waypost.runtime.turns import Lanes
 
 log = structlog.get_logger()
 
@@ -94,7 +94,7 @@ class Door:
     def __init__(self, runtime: Runtime, max_calls: int) -> None:
         self.runtime = runtime
         self._calls_left, self._bytes_left = max_calls, _OPEN_BYTES
-        self._readers: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._readers = Lanes[int](_READS_AT_ONCE)
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -154,9 +154,8 @@ class Door:
     async def _read(self, call: Call) -> bytes:
         """A request's size is not known until it is read, so each user reads only so many at once."""
         user_id = call.caller.user_id
-        if (turns := self._readers.get(user_id)) is None:
-            turns = self._readers[user_id] = asyncio.Semaphore(_READS_AT_ONCE)
-        async with turns:
+        await self._readers.enter(user_id)
+        try:
             if user_id:
                 data = await call.context.read()
             else:  # Those with no key share their turns, so one that is slow to send must not keep the gateway out.
@@ -164,6 +163,8 @@ class Door:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_KEYLESS_SECONDS):
                         data = await call.context.read()
+        finally:
+            self._readers.leave(user_id)
         if not isinstance(data, bytes):
             raise Refusal(Reason.INVALID_REQUEST, "the call carried no request")
         if len(data) > self._bytes_left:

@@ -2,8 +2,7 @@
 
 import asyncio
 import random
-import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -91,7 +90,7 @@ class Executor:
         copies: Copies,
         archive_url: str,
         find: Callable[[Identity, Question[Any]], Awaitable[Any]],
-        committed: Callable[[Write, float | None], None],
+        committed: Callable[[Write, float | None], object],
     ) -> None:
         """`find` answers the engine's questions. `committed` hears of each write, and when its execution is due."""
         self._db, self._copies, self._archive_url, self._find, self._committed = (
@@ -103,13 +102,6 @@ class Executor:
         )
         self._committer = Committer(db)
         self._lanes, self._notes_lanes = Lanes[UUID](), Lanes[int]()
-        self._running: set[asyncio.Task[Any]] = set()
-
-    async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
-        """The view is of no use unless the job has a lens."""
-        await self._lanes.enter(job.id)
-        # A caller that gives up must not cut a commit short: its retry will find what was done.
-        return await asyncio.shield(self._spawn(self._run(job)))
 
     async def read(self, id: UUID, user_id: int, nonce: int, reader: Callable[[Copy], _Outcome]) -> _Outcome:
         """Look at an execution that the database has just said to be at this revision; 0 if it has not."""
@@ -126,24 +118,11 @@ class Executor:
             self._lanes.leave(id)
 
     async def close(self) -> None:
-        if self._running:
-            await asyncio.wait(self._running, timeout=5)
-        for task in self._running:
-            task.cancel()
         await self._committer.close()
 
-    def _spawn(self, work: Coroutine[Any, Any, _Outcome]) -> asyncio.Task[_Outcome]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._forget)
-        return task
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._running.remove(task)
-        if not task.cancelled():
-            task.exception()  # Its caller may have left, and a refusal is then of no interest.
-
-    async def _run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
+    async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
+        """The view is of no use unless the job has a lens."""
+        await self._lanes.enter(job.id)
         attempt = _Attempt(self._copies.take(job.id))
         give_up, losses = self._db.now() + _CONTENTION_SECONDS, 0
         try:
@@ -180,7 +159,7 @@ class Executor:
     async def _try(self, job: Job[_Outcome], attempt: _Attempt) -> tuple[_Outcome, View] | None:
         """None if the copy turned out to be stale."""
         copy = await self._prepare(job, attempt)
-        run = Run(copy.state, World(self._db.now, secrets.randbits(62) + 1, attempt.grant_fault))
+        run = Run(copy.state, World(self._db.now, random.getrandbits(62) + 1, attempt.grant_fault))
         attempt.copy, steps = None, copy.state.head.steps
         try:
             while True:
@@ -266,8 +245,13 @@ class Executor:
             attempt.project_revision,
         )
         attempt.copy, copy.spoiled = copy, changes.parts.keys()
+        commit = self._committer.commit(write)
         try:
-            await self._committer.commit(write)
+            await asyncio.shield(commit)
+        except asyncio.CancelledError:
+            # The caller has given up, but the commit goes on, and its repeat will find it.
+            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception() or self._committed(write, due))
+            raise
         except StatementFailed as failure:
             log.error("commit failed", execution_id=view.id, cause=failure.cause)
             if not view.grants:

@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -29,9 +30,12 @@ def new_id(now: float | None = None) -> UUID:
     return UUID(int=(ticks >> 12) << 80 | 7 << 76 | (ticks & 0xFFF) << 64 | 2 << 62 | secrets.randbits(62))
 
 
+_uuid = lru_cache(4096)(UUID)
+
+
 def read_id(field: str, text: str) -> UUID:
     try:
-        return UUID(text)
+        return _uuid(text[:100])
     except ValueError:
         raise Refusal(Reason.INVALID_REQUEST, f"{field} must be a UUID, as an earlier reply gave it") from None
 

@@ -8,7 +8,6 @@ from enum import StrEnum
 from hashlib import sha256
 from uuid import UUID
 
-from cachetools import TTLCache
 from msgspec import Struct
 
 from waypost.errors import Reason, Refusal
@@ -52,14 +51,14 @@ def no_execution() -> Refusal:
 class Keys:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._trusted: TTLCache[str, Caller] = TTLCache(10_000, TRUST_SECONDS)
+        self._trusted: dict[str, Caller] = {}
+        self._trusted_until = 0.0
 
     async def authenticate(self, secret: str) -> Caller:
-        try:
-            caller: Caller | None = self._trusted[secret]
-        except KeyError:
-            caller = await self._look_up(secret)
-        if caller is None or (caller.expires and caller.expires <= self._db.now()):
+        if (now := self._db.now()) > self._trusted_until or now < self._trusted_until - TRUST_SECONDS:
+            self._trusted, self._trusted_until = {}, now + TRUST_SECONDS
+        caller = self._trusted.get(secret) or await self._look_up(secret)
+        if caller is None or (caller.expires and caller.expires <= now):
             raise Refusal(
                 Reason.INVALID_KEY,
                 "send `authorization: Bearer <key>` with a key that is neither revoked nor expired; "
@@ -68,13 +67,14 @@ class Keys:
         return caller
 
     async def _look_up(self, secret: str) -> Caller | None:
+        trusted = self._trusted  # What a slow look-up finds may be old by the time it comes, so it joins no later set.
         found = await keys.use(self._db, _hash(secret)) if secret.startswith(_PREFIX) else None
         if found is None:
             return None
         key, user = found
         role = Role.BOUND if key.execution_id else Role(key.role)
         expires = key.expires.timestamp() if key.expires else None
-        caller = self._trusted[secret] = Caller(key.user_id, user, role, key.execution_id, key.branch, expires, secret)
+        caller = trusted[secret] = Caller(key.user_id, user, role, key.execution_id, key.branch, expires, secret)
         return caller
 
     async def create_first(self, user: str, role: str, name: str = "") -> str:
@@ -123,7 +123,7 @@ class Keys:
 
     async def revoke(self, caller: Caller, key_id: str) -> Key:
         key = _found(await keys.revoke(self._db, caller.user_id, read_id("key_id", key_id)))
-        self._trusted.clear()
+        self._trusted = {}
         return key
 
 

@@ -16,17 +16,18 @@ _POLL_SECONDS = 0.05
 
 
 class Lanes(Generic[_Key]):
-    """A first-come lock for each key, which costs nothing while nobody holds it."""
+    """For each key, `width` may be inside at once, first come first served. A key costs nothing while none is."""
 
-    def __init__(self) -> None:
-        self._queues: dict[_Key, deque[asyncio.Future[None]] | None] = {}
+    def __init__(self, width: int = 1) -> None:
+        self._width = width
+        self._inside: dict[_Key, int] = {}
+        self._queues: dict[_Key, deque[asyncio.Future[None]]] = {}
 
     async def enter(self, key: _Key) -> None:
-        if key not in self._queues:
-            self._queues[key] = None
+        if (inside := self._inside.get(key, 0)) < self._width:
+            self._inside[key] = inside + 1
             return
-        queue = self._queues[key] = self._queues[key] or deque()
-        queue.append(turn := asyncio.get_running_loop().create_future())
+        self._queues.setdefault(key, deque()).append(turn := asyncio.get_running_loop().create_future())
         try:
             await turn
         except asyncio.CancelledError:
@@ -35,12 +36,15 @@ class Lanes(Generic[_Key]):
             raise
 
     def leave(self, key: _Key) -> None:
-        queue = self._queues[key]
-        while queue:
-            if not (turn := queue.popleft()).cancelled():
+        while self._queues and (queue := self._queues.get(key)):
+            turn = queue.popleft()
+            if not queue:
+                del self._queues[key]
+            if not turn.cancelled():
                 turn.set_result(None)
                 return
-        del self._queues[key]
+        if others := self._inside.pop(key) - 1:
+            self._inside[key] = others
 
 
 class Workshop:

@@ -1,7 +1,9 @@
 """The commit of a step: one statement that compares the revision, writes what changed and appends a journal row.
 Steps of different executions share a statement. It has only the clauses that they need."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from itertools import count
 from typing import Any
@@ -116,35 +118,36 @@ _INSERT = _Clause(
     _new_execution,
 )
 
+# Rows name their write by its nonce: a call that gave up and its repeat may both be in one statement.
 _EXTRAS = (
     _Clause(
-        "id uuid, key int8, body bytea",
-        """parts_written as (insert into parts select id, key, body from {rows} join moved using (id)
+        "nonce int8, key int8, body bytea",
+        """parts_written as (insert into parts select id, key, body from {rows} join moved using (nonce)
         on conflict (execution_id, key) do update set body = excluded.body)""",
-        lambda write: [(write.identity.id, key, body) for key, body in write.changes.parts.items() if body],
+        lambda write: [(write.nonce, key, body) for key, body in write.changes.parts.items() if body],
     ),
     _Clause(
-        "id uuid, key int8",
+        "nonce int8, key int8",
         """parts_removed as (delete from parts where ctid = any(array(
-        select (select ctid from parts where execution_id = r.id and key = r.key)
-        from {rows} join moved using (id))))""",
-        lambda write: [(write.identity.id, key) for key, body in write.changes.parts.items() if not body],
+        select (select ctid from parts where execution_id = moved.id and key = r.key)
+        from {rows} join moved using (nonce))))""",
+        lambda write: [(write.nonce, key) for key, body in write.changes.parts.items() if not body],
     ),
     _Clause(
-        "id uuid, token_hash bytea, step text, revision int4, workflow text, seconds float8",
+        "nonce int8, token_hash bytea, step text, revision int4, workflow text, seconds float8",
         """granted as (insert into grants select id, token_hash, moved.user_id, step, revision, r.workflow,
-        now() + make_interval(secs => seconds) from {rows} join moved using (id))""",
-        lambda write: [(write.identity.id, *grant) for grant in write.grants],
+        now() + make_interval(secs => seconds) from {rows} join moved using (nonce))""",
+        lambda write: [(write.nonce, *grant) for grant in write.grants],
     ),
     _Clause(
-        "id uuid, task text, stage text, body bytea, timeout float8, lease float8, most int4, suspended bool",
+        "nonce int8, task text, stage text, body bytea, timeout float8, lease float8, most int4, suspended bool",
         """tasks_opened as (insert into tasks (execution_id, id, user_id, stage, body, timeout_seconds, lease_seconds,
         max_deliveries, suspended)
         select id, task, moved.user_id, stage, body, timeout, lease, most, suspended
-        from {rows} join moved using (id))""",
+        from {rows} join moved using (nonce))""",
         lambda write: [
             (
-                write.identity.id,
+                write.nonce,
                 id,
                 task.stage,
                 encode((task.node, task.arguments)),
@@ -157,22 +160,22 @@ _EXTRAS = (
         ],
     ),
     _Clause(
-        "id uuid, task text",
-        """tasks_closed as (delete from tasks t using {rows} join moved using (id)
-        where t.execution_id = r.id and t.id = r.task)""",
-        lambda write: [(write.identity.id, id) for id in write.changes.closed_tasks],
+        "nonce int8, task text",
+        """tasks_closed as (delete from tasks t using {rows} join moved using (nonce)
+        where t.execution_id = moved.id and t.id = r.task)""",
+        lambda write: [(write.nonce, id) for id in write.changes.closed_tasks],
     ),
     _Clause(
-        "id uuid, task text, suspended bool",
-        """tasks_suspended as (update tasks t set suspended = r.suspended from {rows} join moved using (id)
-        where t.execution_id = r.id and t.id = r.task)""",
-        lambda write: [(write.identity.id, *change) for change in write.changes.suspended_tasks.items()],
+        "nonce int8, task text, suspended bool",
+        """tasks_suspended as (update tasks t set suspended = r.suspended from {rows} join moved using (nonce)
+        where t.execution_id = moved.id and t.id = r.task)""",
+        lambda write: [(write.nonce, *change) for change in write.changes.suspended_tasks.items()],
     ),
     _Clause(
-        "id uuid, request text, request_digest bytea",
+        "nonce int8, request text, request_digest bytea",
         """requested as (insert into requests select moved.user_id, request, request_digest, uuid_send(id), id
-        from {rows} join moved using (id))""",
-        lambda write: [(write.identity.id, write.request.id, write.request.digest)] if write.request else [],
+        from {rows} join moved using (nonce))""",
+        lambda write: [(write.nonce, write.request.id, write.request.digest)] if write.request else [],
     ),
 )
 
@@ -187,7 +190,7 @@ def _statement(clauses: tuple[_Clause, ...]) -> str:
     return f"with {', '.join(texts)} select nonce from moved"
 
 
-async def _store(db: Queryable, writes: Sequence[Write]) -> list[bool]:
+async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
     clauses, arrays = [], list[tuple[Any, ...]]()
     busy = [write for write in writes if write.grants or write.request or write.changes.reach_beyond_row]
     main = _UPDATE if writes[0].base_nonce else _INSERT
@@ -196,32 +199,35 @@ async def _store(db: Queryable, writes: Sequence[Write]) -> list[bool]:
             clauses.append(clause)
             arrays += zip(*rows, strict=True)
     stored = {row[0] for row in await db.fetch(_statement(tuple(clauses)), *arrays)}
-    return [write.nonce in stored for write in writes]
+    return [None if write.nonce in stored else Conflict() for write in writes]
 
 
 class Committer:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._shared = Batcher(db, _store)
+        self._shared = Batcher[Write, None](db, _store)
+        self._alone: set[asyncio.Task[None]] = set()
 
-    async def commit(self, write: Write) -> None:
-        """Raises Conflict if the execution, or the notes or the project that it read, changed meanwhile."""
-        if write.notebook or write.project_revision:
-            await self._commit_with_checks(write)
-            return
-        shares = write.base_nonce and write.changes.size <= _SHARED_BYTES
-        if not (await self._shared.submit(write) if shares else (await _store(self._db, [write]))[0]):
-            raise Conflict
+    def commit(self, write: Write) -> asyncio.Future[None]:
+        """It fails with Conflict if the execution, or the notes or the project that it read, changed meanwhile."""
+        if write.base_nonce and not write.notebook and write.changes.size <= _SHARED_BYTES:
+            return self._shared.submit(write)
+        task = asyncio.create_task(self._commit_alone(write))
+        self._alone.add(task)
+        task.add_done_callback(self._alone.remove)
+        return task
 
     async def close(self) -> None:
         await self._shared.close()
+        for task in self._alone:
+            task.cancel()
 
-    async def _commit_with_checks(self, write: Write) -> None:
-        identity = write.identity
-        async with self._db.transaction() as transaction:
+    async def _commit_alone(self, write: Write) -> None:
+        identity, checks = write.identity, write.notebook or write.project_revision
+        async with self._db.transaction() if checks else nullcontext(self._db) as db:
             if identity.project_id and write.project_revision:
-                await projects.hold(transaction, identity.project_id, write.project_revision)
+                await projects.hold(db, identity.project_id, write.project_revision)
             if write.notebook:
-                await notes.store(transaction, identity.user_id, write.notebook)
-            if await _store(transaction, [write]) != [True]:
-                raise Conflict
+                await notes.store(db, identity.user_id, write.notebook)
+            if conflict := (await _store(db, [write]))[0]:
+                raise conflict

@@ -12,7 +12,7 @@ from waypost.store.database import Conflict, Database, Queryable, Row, Statement
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MAX_BATCH = 128
-_BUSY = 0.85
+_BUSY = 0.8
 """The share of the time in which the event loop was working, above which calls are queueing for it."""
 _MOST_WANTED, _SECONDS_EACH = 16, 0.001
 
@@ -43,7 +43,9 @@ class Line:
 class Batcher(Generic[_Item, _Result]):
     """Items that arrive together share a statement. While the process has time to spare, none waits for another."""
 
-    def __init__(self, db: Database, run: Callable[[Queryable, Sequence[_Item]], Awaitable[Sequence[_Result]]]) -> None:
+    def __init__(
+        self, db: Database, run: Callable[[Queryable, Sequence[_Item]], Awaitable[Sequence[_Result | Exception]]]
+    ) -> None:
         self._db, self._line, self._run = db, Line(db), run
         self._waiting: list[tuple[_Item, asyncio.Future[_Result]]] = []
         self._arrival = asyncio.Event()
@@ -52,7 +54,7 @@ class Batcher(Generic[_Item, _Result]):
         self._wall, self._cpu = time.monotonic(), time.thread_time()
         self._worker = self._loop.create_task(self._work())
 
-    def submit(self, item: _Item) -> Awaitable[_Result]:
+    def submit(self, item: _Item) -> asyncio.Future[_Result]:
         self._db.require()
         future: asyncio.Future[_Result] = self._loop.create_future()
         self._waiting.append((item, future))
@@ -80,7 +82,7 @@ class Batcher(Generic[_Item, _Result]):
         wall, cpu = time.monotonic(), time.thread_time()
         is_busy = cpu - self._cpu > _BUSY * (wall - self._wall)
         self._wall, self._cpu = wall, cpu
-        self._wanted = min(self._wanted + 1, _MOST_WANTED) if is_busy else max(self._wanted * 3 // 4, 1)
+        self._wanted = min(self._wanted + 1, _MOST_WANTED) if is_busy else max(self._wanted - 1, 1)
         if len(self._waiting) < self._wanted:
             self._arrival.clear()
             alarm = self._loop.call_later(self._wanted * _SECONDS_EACH, self._arrival.set)
@@ -98,10 +100,11 @@ class Batcher(Generic[_Item, _Result]):
                 for entry in batch:  # One item's failure is never another's.
                     await self._settle([entry])
                 return
-            for _, future in batch:
-                if not future.done():
-                    future.set_exception(error)
-            return
+            results = [error] * len(batch)
         for (_, future), result in zip(batch, results, strict=True):
-            if not future.done():
+            if future.done():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
                 future.set_result(result)
