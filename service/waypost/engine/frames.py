@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 ROOT: Final = 1
 _MAX_NAME = KIB - 36  # A session id is the execution's id and a path.
+_SHORT = _MAX_NAME // 4  # So many characters fit, whatever they are.
 _MAX_ORDER = KIB
 
 
@@ -92,6 +93,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     total: int
     launched: int = 0
     live: int = 0
+    seen: int = 0
+    """`launched`, at the end of the owner's last turn."""
     failed: int = 0
     failure: Failure | None = None
     """Of the children that failed, the one to report once the rest have ended: that with the lowest `rank`."""
@@ -103,12 +106,12 @@ class Progress(msgspec.Struct, omit_defaults=True):
 class Origin(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """Where an event comes from."""
 
+    branch: str = ""
     path: str = ""
     """The session id, less the execution's id."""
     call: int = 0
     depth: int = 0
     caller: str = ""
-    branch: str = ""
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -126,12 +129,14 @@ class Place(msgspec.Struct, frozen=True):
 
     def called(self, node: str, session: int, graph: Graph, system: dict[str, Json]) -> Place:
         at = self.origin
-        origin = Origin(_bounded(f"{at.path}:{node}"), session, at.depth + 1, node, at.branch)
+        origin = Origin(at.branch, _bounded(f"{at.path}:{node}"), session, at.depth + 1, node)
         return Place(graph, session, origin, system, self.order)
 
     def forked(self, name: str, index: int, stops: frozenset[str]) -> Place:
         at, order = self.origin, self.order
-        origin = Origin(at.path, at.call, at.depth, at.caller, _bounded(f"{at.branch}/{name}" if at.branch else name))
+        if at.branch:
+            name = f"{at.branch}/{name}"
+        origin = Origin(name if len(name) < _SHORT else _bounded(name), at.path, at.call, at.depth, at.caller)
         if len(order) < _MAX_ORDER:
             order += index.to_bytes(4)
         return Place(self.graph, self.session, origin, self.system, order, stops)
@@ -139,7 +144,7 @@ class Place(msgspec.Struct, frozen=True):
 
 def _bounded(name: str) -> str:
     """Shorten a long name to head, hash and tail, so that depth does not multiply its length."""
-    if len(name) * 4 <= _MAX_NAME or len(text := name.encode()) <= _MAX_NAME:
+    if len(name) < _SHORT or len(text := name.encode()) <= _MAX_NAME:
         return name
     head, tail = text[:440].decode(errors="ignore"), text[-440:].decode(errors="ignore")
     return f"{head}~{blake2b(text, digest_size=8).hexdigest()}~{tail}"

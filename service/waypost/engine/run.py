@@ -13,7 +13,7 @@ from waypost.engine.state import State, Status
 from waypost.engine.variables import Variables
 from waypost.engine.world import World
 from waypost.languages.faults import Fault, shorten
-from waypost.languages.values import MAX_VALUE_BYTES, Json, encode
+from waypost.languages.values import Json, encode
 
 Event: TypeAlias = tuple[str, Origin, str, dict[str, Json]]
 """Type, origin, node id and payload."""
@@ -61,6 +61,7 @@ class Run:
         """The text of the first steps that it opened, which the reply need not render again."""
         self._epoch = (state.head.working_since or world.clock()) - state.head.worked
         """When the execution would have begun, had it never waited for an agent or a person."""
+        self._watched = False
         self.read_policy()
 
     def read_policy(self) -> None:
@@ -71,25 +72,26 @@ class Run:
     def advance(self, until: float) -> bool:
         """Run at least one node, and stop at the time `until`. True if there is more to run. May raise Need."""
         state, clock = self.state, self.world.clock
-        ready, frame = state.ready, None
+        ready, timers, queued, frame = state.ready.values(), state.timers, state.queued, None
         if state.head.outcome or state.head.failure:
             return False
+        self._watched = bool(state.head.debugger) or self.limits.gauges.frame_bytes is not None
         try:
             now = clock()
             if now > self._deadline and (ready or state.working):
                 raise self._late(now)
             while True:
-                while state.timers and state.timers[0][0] <= now:
-                    frame = state.frames[state.timers[0][1]]
+                while timers and timers[0][0] <= now:
+                    frame = state.frames[timers[0][1]]
                     self._expire(frame)
-                if state.queued:
+                if queued:
                     self._unqueue()
                 if not ready:
                     return False
-                frame = next(iter(ready.values()))
-                now = self._take_turn(frame, until)
-                if now >= until:
-                    return bool(ready or (state.queued and self.slot_is_free()))
+                frame = next(iter(ready))
+                self._take_turn(frame, until)
+                if (now := clock()) >= until:
+                    return bool(ready or (queued and self.slot_is_free()))
         except Exceeded as exceeded:
             self.exceed(exceeded, exceeded.frame or frame)
             return False
@@ -158,19 +160,22 @@ class Run:
         place = owner.node.house(state, owner, head.frames, index)
         if entry is None:
             budget.gauge(state, "depth", place.origin.depth, self.limits.gauges.depth)
-            entry, variables = place.graph.entry, _fresh(place.graph.defaults, 0, writes)
+            entry, variables = place.graph.entry, Variables(place.graph.defaults)
         else:
-            variables = _fresh(owner.vars.values, owner.vars.size, writes)
+            variables = Variables(owner.vars.values, owner.vars.size)
+        if writes:
+            variables.update(writes)
         child = Frame(head.frames, owner.id, index, place, place.graph.nodes[entry], variables)
         self._move(child, entry)
         state.add(child, first=first)
         budget.reweigh(state, child)
         return child
 
-    def respawn(self, owner: Frame, child: Frame, index: int, entry: str, writes: dict[str, Json], first: bool) -> None:
+    def respawn(self, owner: Frame, child: Frame, index: int, entry: str, first: bool) -> None:
         """Begin the next child in the frame of one that has just left, which is far cheaper than a new one."""
-        self.state.relocate(child, owner.node.house(self.state, owner, child.id, index), first=first)
-        child.index, child.kept, child.vars = index, _NO_NAMES, _fresh(owner.vars.values, owner.vars.size, writes)
+        state, base = self.state, owner.vars
+        state.relocate(child, owner.node.house(state, owner, child.id, index), first)
+        child.index, child.kept, child.vars = index, _NO_NAMES, Variables(base.values, base.size)
         self._move(child, entry)
 
     def block(self, owner: Frame) -> Next:
@@ -208,50 +213,42 @@ class Run:
 
     # The loop.
 
-    def _take_turn(self, frame: Frame, until: float) -> float:
-        """Run the first ready frame until it waits, ends or gives way. Gives the time."""
-        state, clock = self.state, self.world.clock
-        head, ready, watched = (
-            state.head,
-            state.ready,
-            state.head.debugger or self.limits.gauges.frame_bytes is not None,
-        )
+    def _take_turn(self, frame: Frame, until: float) -> None:
+        """Run the first ready frame until it waits, ends or gives way."""
+        state = self.state
+        head = state.head
         state.changed[frame.id] = frame
-        while True:
-            node, phase = frame.node, frame.phase
+        while (phase := frame.phase) is not LEAVE:
+            node = frame.node
             try:
                 if phase is ENTER:
                     head.steps += 1
                     if head.steps > self._max_steps:
                         raise Exceeded("steps", self._max_steps, head.steps)
                     frame.phase = RUN
-                    if watched and debugger.holds(self, frame):
-                        return clock()
-                    target = node.run(self, frame)
-                elif phase is LEAVE:
-                    self._end(frame, frame, None)
-                    return clock()
-                else:
-                    target = node.resume(self, frame) if phase is RESUME else node.run(self, frame)
+                    if self._watched and debugger.holds(self, frame):
+                        return
+                target = node.resume(self, frame) if phase is RESUME else node.run(self, frame)
             except Fault as fault:
                 failures.fail(self, frame, fault)
-                return clock()
+                return
             if target is PARKED:
-                return clock()
-            if watched:
+                return
+            if self._watched:
                 self._observe(frame)
             if isinstance(target, Ending):
                 self._end(state.frames[frame.place.session], frame, target)
-                return clock()
+                return
             self._move(frame, target)
-            now = clock()
-            if now > self._deadline:
+            if (now := self.world.clock()) > self._deadline:
                 raise self._late(now)
-            if (node.yields or not head.steps % _TURN) and len(ready) > 1 and frame.phase is ENTER:
+            is_turn_up = not head.steps % _TURN
+            if (node.yields or is_turn_up) and frame.phase is ENTER and len(state.ready) > 1:
                 state.give_way(frame)
-                return now
-            if now >= until or (not head.steps % _TURN and state.timers):
-                return now
+                return
+            if now >= until or (is_turn_up and state.timers):
+                return
+        self._end(frame, frame, None)
 
     def _unqueue(self) -> None:
         if self.slot_is_free():
@@ -273,13 +270,8 @@ class Run:
             debugger.notify(self, frame, "node_exit")
 
     def _end(self, child: Frame, last: Frame, ending: Ending | None) -> None:
-        inner = last
-        while inner is not child:
-            outer = self.state.frames[inner.parent]
-            outer.node.child_terminated(self, outer, inner)
-            if self.state.head.debugger:
-                debugger.notify(self, outer, "node_exit")
-            inner = outer
+        if last is not child:
+            self._cut_short(last, child)
         if child.place.session == child.id:
             self.emit_for_session("session_completed", child)
         if not child.parent:
@@ -297,6 +289,15 @@ class Run:
             assert not isinstance(target, Ending)
             self._observe(owner)
             self.divert(owner, target)
+
+    def _cut_short(self, inner: Frame, session: Frame) -> None:
+        """A terminal inside blocks has ended their session."""
+        while inner is not session:
+            outer = self.state.frames[inner.parent]
+            outer.node.child_terminated(self, outer, inner)
+            if self.state.head.debugger:
+                debugger.notify(self, outer, "node_exit")
+            inner = outer
 
     def _expire(self, frame: Frame) -> None:
         assert frame.wait
@@ -316,11 +317,3 @@ class Run:
 
     def _late(self, now: float) -> Exceeded:
         return Exceeded("seconds", self.limits.counters["seconds"], math.ceil((now - self._epoch) * 1000) / 1000)
-
-
-def _fresh(base: dict[str, Json], size: int, writes: dict[str, Json]) -> Variables:
-    variables = Variables(base, size)
-    if writes:
-        # What an iteration adds to its owner's frame came from that frame, or passed its own limit.
-        variables.update(writes, (), MAX_VALUE_BYTES + size)
-    return variables

@@ -146,7 +146,7 @@ class State:
         self._file(frame)
         self.changed[frame.id] = frame
 
-    def relocate(self, frame: Frame, place: Place, *, first: bool) -> None:
+    def relocate(self, frame: Frame, place: Place, first: bool) -> None:
         """Move the frame that is running to another branch. Unless `first`, it gives way to the others."""
         branches, before, after = self._branches, frame.place.origin.branch, place.origin.branch
         if others := branches.pop(before) - 1:

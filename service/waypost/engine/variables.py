@@ -8,6 +8,7 @@ from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import MAX_NESTING, MAX_VALUE_BYTES, MIB, Json, encode, is_too_deep
 
 _PUNCTUATION = 4  # two quotes, a colon and a comma
+_MAY_BE_DEEP, _FAR_TOO_LARGE = 2 * MAX_NESTING, 4 * MAX_VALUE_BYTES
 
 
 class Page(msgspec.Struct, array_like=True):
@@ -44,27 +45,39 @@ class Variables:
         for name, value in writes.items():
             text = encode(value)
             length = len(text)
-            if length > 2 * MAX_NESTING and is_too_deep(value, text.count(b"[") + text.count(b"{")):
+            if length > _MAY_BE_DEEP and is_too_deep(value, text.count(b"[") + text.count(b"{")):
                 raise Fault("LimitError", f"'{shorten(name)}' would be nested more than {MAX_NESTING} levels deep")
             size += length - len(encode(values[name])) if name in values else length + len(name) + _PUNCTUATION
-            if size > 4 * MAX_VALUE_BYTES:
+            if size > _FAR_TOO_LARGE:
                 break  # Already refused: do not encode a thousand more copies of one large value.
         return size
 
-    def update(self, writes: Mapping[str, Json], drops: Collection[str] = (), limit: int = MAX_VALUE_BYTES) -> None:
+    def update(self, writes: dict[str, Json], drops: Collection[str] = (), limit: int = MAX_VALUE_BYTES) -> None:
         """Drop, then write: all of it, or nothing."""
         size = self.size_after(writes, drops)
         if size > limit and size > self.size:
-            raise Fault("LimitError", f"a frame's variables would pass the limit of {MAX_VALUE_BYTES // MIB} MiB")
-        for name in drops:
-            if name in self.values:
-                del self.values[name]
-                self.recent.pop(name, None)
-                if name not in self.dropped:
-                    self.dropped += (name,)
+            raise too_large()
+        if drops:
+            self._drop(drops)
         self.size = size
-        self.values.update(writes)
-        self.recent.update(writes)
+        self.values |= writes
+        self.recent |= writes
+
+    def carry(self, name: str, value: Json) -> None:
+        """Write a value that comes out of a frame, and so is within the limits."""
+        if name in self.values:
+            self.size -= len(encode(self.values[name]))
+        else:
+            self.size += len(name) + _PUNCTUATION
+        self.size += len(encode(value))
+        self.values[name] = self.recent[name] = value
+
+    def _drop(self, names: Collection[str]) -> None:
+        present = [name for name in names if name in self.values]
+        for name in present:
+            del self.values[name]
+            self.recent.pop(name, None)
+        self.dropped = tuple(dict.fromkeys((*self.dropped, *present)))
 
     def changes(self) -> Page:
         """All that differs from the base, as one page."""
@@ -82,6 +95,10 @@ class Variables:
         self.values = base.copy()
         for page in (*self.pages, Page(self.recent, list(self.dropped))):
             page.apply_to(self.values)
+
+
+def too_large() -> Fault:
+    return Fault("LimitError", f"a frame's variables would pass the limit of {MAX_VALUE_BYTES // MIB} MiB")
 
 
 def glimpse(values: Mapping[str, Json], limit: int) -> tuple[dict[str, Json], list[str]]:

@@ -1,6 +1,5 @@
 """Files into an uncompressed tar archive."""
 
-import io
 import tarfile
 from collections.abc import Sequence
 
@@ -12,12 +11,11 @@ _MODIFIED = 946_684_800  # 2000-01-01
 
 def build_archive(files: Sequence[File]) -> bytes:
     """Regular files in the order given, with no entries for directories."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
-        for file in files:
-            member = tarfile.TarInfo(file.path)
-            member.size = len(file.content)
-            member.mode = 0o644
-            member.mtime = _MODIFIED
-            archive.addfile(member, io.BytesIO(file.content))
-    return buffer.getvalue()
+    pieces = []
+    for file in files:
+        member = tarfile.TarInfo(file.path)
+        member.size, member.mode, member.mtime = len(file.content), 0o644, _MODIFIED
+        # TarFile would copy each body twice more, 16 KiB at a time.
+        pieces += [member.tobuf(tarfile.PAX_FORMAT, "utf-8"), file.content, bytes(-member.size % tarfile.BLOCKSIZE)]
+    pieces.append(bytes(2 * tarfile.BLOCKSIZE))
+    return b"".join([*pieces, bytes(-sum(map(len, pieces)) % tarfile.RECORDSIZE)])

@@ -7,10 +7,10 @@ from waypost.engine.frames import RESUME, Frame, Place, Progress
 from waypost.engine.graph import PARKED, Ending, Next
 from waypost.engine.run import Run
 from waypost.engine.state import State
-from waypost.engine.variables import Variables
+from waypost.engine.variables import Variables, too_large
 from waypost.languages.faults import Fault
 from waypost.languages.types import describe
-from waypost.languages.values import MAX_VALUE_BYTES, Json
+from waypost.languages.values import MAX_VALUE_BYTES
 from waypost.nodes.base import Text, listed
 from waypost.nodes.blocks import Block, BlockFields
 from waypost.nodes.site import Site
@@ -62,8 +62,8 @@ class Map(Block[MapFields]):
             raise Fault("TypeCheckError", f"{self.id}: `items` must give a list, and gave {describe(items)}")
         budget.charge(run.state, "iterations", len(items))
         if self.item_var in self.checks or self.index_var in self.checks:
-            for index in range(len(items)):
-                self.check(self._bindings(items, index))
+            for index, item in enumerate(items):
+                self.check({self.item_var: item, self.index_var: index} if self.index_var else {self.item_var: item})
         results = Variables({})
         results.update({_ITEMS: items}, limit=_RESULTS_LIMIT)
         frame.results, frame.progress, frame.phase = results, Progress(len(items)), RESUME
@@ -74,8 +74,10 @@ class Map(Block[MapFields]):
         progress = frame.progress
         assert progress
         if not self.in_turn and progress.launched < progress.total:
-            for _ in range(min(_BATCH, progress.total - progress.launched)):
-                self._launch(run, frame, progress)
+            if progress.launched == progress.seen or not progress.live:  # Or else the frames it has are keeping up.
+                for _ in range(min(_BATCH, progress.total - progress.launched)):
+                    self._launch(run, frame, progress)
+            progress.seen = progress.launched
             run.state.shift(frame, RESUME)
             return PARKED
         if not progress.live and progress.to_retry:
@@ -93,20 +95,23 @@ class Map(Block[MapFields]):
         return owner.place.forked(f"{self.id}[{index}]", index, _NO_STOPS)
 
     def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
-        progress, index = owner.progress, child.index
-        assert progress and owner.results
-        self.child_terminated(run, owner, child)
+        progress, results, index = owner.progress, owner.results, child.index
+        assert progress and results
+        run.events.append(("map_item_completed", owner.place.origin, self.id, {"index": index}))
         if self.collect:
             # A value from before the map is no result of this iteration.
-            written = child.vars.changes().values if child.vars.pages else child.vars.recent
-            try:
-                collected = {name: written[name] for name in self.collect}
-            except KeyError as hole:
-                self.set_aside(run, owner, child, self._hole(owner, index, hole.args[0]), progress.total + index)
-                return PARKED
-            owner.results.update({str(index): collected}, limit=_RESULTS_LIMIT)
+            written, collected = child.vars.changes().values if child.vars.pages else child.vars.recent, {}
+            for name in self.collect:
+                if name not in written:
+                    self.set_aside(run, owner, child, self._hole(owner, index, name), progress.total + index)
+                    return PARKED
+                collected[name] = written[name]
+            if results.size > _RESULTS_LIMIT:
+                raise too_large()
+            results.carry(str(index), collected)
         if progress.launched < progress.total and not progress.to_retry:
-            self._launch(run, owner, progress, child)
+            run.respawn(owner, child, progress.launched, self.body, self.in_turn)
+            self._begin(run, owner, progress, results, child)
         else:
             run.state.remove(child)
             self.one_less(run, owner)
@@ -124,20 +129,20 @@ class Map(Block[MapFields]):
     def child_terminated(self, run: Run, owner: Frame, child: Frame) -> None:
         run.emit("map_item_completed", owner, {"index": child.index})
 
-    def _bindings(self, items: list[Json], index: int) -> dict[str, Json]:
-        return {self.item_var: items[index], self.index_var: index} if self.index_var else {self.item_var: items[index]}
-
-    def _launch(self, run: Run, owner: Frame, progress: Progress, ended: Frame | None = None) -> None:
+    def _launch(self, run: Run, owner: Frame, progress: Progress) -> None:
         assert owner.results
-        index = progress.launched
-        bindings = self._bindings(owner.results.values[_ITEMS], index)
-        if ended:
-            run.respawn(owner, ended, index, self.body, bindings, self.in_turn)
-        else:
-            run.spawn(owner, index, self.body, bindings, self.in_turn)
-            progress.live += 1
+        progress.live += 1
+        self._begin(
+            run, owner, progress, owner.results, run.spawn(owner, progress.launched, self.body, {}, self.in_turn)
+        )
+
+    def _begin(self, run: Run, owner: Frame, progress: Progress, results: Variables, child: Frame) -> None:
+        index = child.index
+        child.vars.carry(self.item_var, results.values[_ITEMS][index])
+        if self.index_var:
+            child.vars.carry(self.index_var, index)
         progress.launched = index + 1
-        run.emit("map_item_started", owner, {"index": index})
+        run.events.append(("map_item_started", owner.place.origin, self.id, {"index": index}))
 
     def _collect(self, run: Run, frame: Frame, total: int) -> Next:
         assert frame.results

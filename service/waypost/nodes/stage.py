@@ -116,8 +116,9 @@ class Stage(WorkflowNode[StageFields]):
             raise self._failed(run, frame, fault) from None
         if type(output) is not dict:
             return self._take_effect(run, frame, output)
-        origin = frame.place.origin
-        run.events += ("stage_started", origin, self.id, self.named), ("stage_completed", origin, self.id, self.named)
+        origin, emit = frame.place.origin, run.events.append
+        emit(("stage_started", origin, self.id, self.named))
+        emit(("stage_completed", origin, self.id, self.named))
         return self._store(frame, output)
 
     def _store(self, frame: Frame, output: dict[str, Json]) -> Next:

@@ -15,7 +15,6 @@ async def get_files(call: Call, it: pb.GetFilesRequest) -> pb.GetFilesResponse:
 
 @serves("MaterializeService.StreamArchive", NO_KEY)
 async def stream_archive(call: Call, it: pb.StreamArchiveRequest) -> AsyncIterator[pb.StreamArchiveResponse]:
-    archive = await call.runtime.deliveries.archive(it.token)
-    with call.door.holding(len(archive)):
+    async with call.runtime.deliveries.archive(it.token, call.door.holding) as archive:
         for offset in range(0, len(archive), MIB):
             yield pb.StreamArchiveResponse(chunk=archive[offset : offset + MIB], size=0 if offset else len(archive))

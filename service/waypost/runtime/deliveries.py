@@ -1,8 +1,9 @@
 """Serves a materialize step's files, as an archive or into an agent's context. Both routes check the same grant."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
-from typing import TypeVar
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -23,7 +24,6 @@ from waypost.runtime.copies import Copy
 from waypost.runtime.executor import Executor
 from waypost.runtime.keys import Caller
 from waypost.runtime.sessions import own_id
-from waypost.runtime.turns import Workshop
 from waypost.runtime.views import token_execution, token_hash
 from waypost.runtime.workflows import Workflows
 from waypost.store import grants
@@ -31,7 +31,6 @@ from waypost.store.database import Database
 from waypost.store.grants import LiveGrant
 from waypost.store.lines import Batcher
 
-_Packed = TypeVar("_Packed")
 _RECENT_BYTES = 24 * MIB
 
 
@@ -47,13 +46,15 @@ class Deliveries:
     def __init__(self, db: Database, executor: Executor, workflows: Workflows, notes: notes.Notes) -> None:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
-        self._workshop = Workshop(200)
+        self._turn = asyncio.Lock()
         self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
             _RECENT_BYTES, lambda entry: len(entry[0])
         )
         """Archives that depend only on their step and a version. Downloads of one URL share the bytes."""
 
-    async def archive(self, token: str) -> bytes:
+    @asynccontextmanager
+    async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[bytes]:
+        """`room` holds space for so many bytes, or refuses: then the files were not served."""
         id = token_execution(token)
         grant = await self._checks.submit((id, token_hash(token))) if id else None
         visit = await self._visit(id, grant) if id and grant else None
@@ -61,12 +62,14 @@ class Deliveries:
             raise Refusal(Reason.INVALID_TOKEN, "Invalid or expired materialize token")
         key = (id, grant.step_id, grant.step_revision, grant.current_version_id)
         if (entry := self._recent.get(key)) is None:
-            archive, version_id, used_notes = await self._render(grant, visit, build_archive)
-            entry = archive, version_id
+            files, version_id, used_notes = await self._render(grant, visit)
+            entry = build_archive(files), version_id
+            del files
             if not used_notes:
                 self._recent[key] = entry
-        await self._mark(id, grant, entry[1])
-        return entry[0]
+        with room(len(entry[0])):
+            await self._mark(id, grant, entry[1])
+            yield entry[0]
 
     async def files(self, caller: Caller, execution_id: str, step_id: str) -> list[File]:
         try:
@@ -83,7 +86,7 @@ class Deliveries:
                 Reason.DELIVERY_REFUSED,
                 "there are no files to deliver: call CurrentStep, and try again if it shows a materialize step",
             )
-        files, version_id, _ = await self._render(grant, visit, list)
+        files, version_id, _ = await self._render(grant, visit)
         if (size := sum(len(file.content) for file in files)) > MAX_CONTEXT_BYTES:
             raise Refusal(
                 Reason.TOO_LARGE_FOR_CONTEXT,
@@ -108,23 +111,21 @@ class Deliveries:
 
         return await self._executor.read(id, grant.user_id, grant.nonce, read)
 
-    async def _render(
-        self, grant: LiveGrant, visit: _Visit, pack: Callable[[list[File]], _Packed]
-    ) -> tuple[_Packed, int, bool]:
-        """What `pack` makes of the files, the version that they came from, and whether they quote notes."""
-        own = visit.place.graph
-        current = await self._workflows.compiled(grant.current_version_id or own.version_id)
+    async def _render(self, grant: LiveGrant, visit: _Visit) -> tuple[list[File], int, bool]:
+        """The files, the version that they came from, and whether they quote notes."""
+        current = await self._workflows.compiled(grant.current_version_id or visit.place.graph.version_id)
         graph, node = _counterpart(current, visit)
 
-        def work(note: NoteReader) -> _Packed:
-            return pack(node.files.render(_scope(visit, graph, note)))
+        async def render(note: NoteReader) -> list[File]:
+            async with self._turn:  # One for each turn of the event loop, however many were checked together.
+                await asyncio.sleep(0)
+                return node.files.render(_scope(visit, graph, note))
 
         try:
             try:
-                return await self._workshop.run(partial(work, _ask_for_notes)), graph.version_id, False
+                return await render(_ask_for_notes), graph.version_id, False
             except Need:
-                notebook = await self._notes.notebook(grant.user_id)
-                return await self._workshop.run(partial(work, notebook.text)), graph.version_id, True
+                return await render((await self._notes.notebook(grant.user_id)).text), graph.version_id, True
         except Fault as fault:
             raise Refusal(
                 Reason.ARCHIVE_FAILED, f"Materialize archive could not be generated: {fault.message}"

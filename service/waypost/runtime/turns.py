@@ -53,7 +53,7 @@ class Workshop:
     def __init__(self, room: int) -> None:
         self._room, self._bench = room, asyncio.Lock()
 
-    async def run(self, work: Callable[[], _Result], weight: int = 1) -> _Result:
+    async def run(self, work: Callable[[], _Result], weight: int) -> _Result:
         if self._room <= 0:
             raise Refusal(Reason.OVERLOADED, "the server has too much such work queued; try again in a moment")
         self._room -= weight

@@ -97,8 +97,9 @@ _JOURNAL = """, journaled as (
 _UPDATE = _Clause(
     _COLUMNS,
     """moved as (
-    update executions e set sequence = r.sequence, nonce = r.nonce, version_id = r.version_id, status = r.status,
-        due_at = to_timestamp(r.due), note = r.note, has_parts = r.has_parts, state = r.state, updated_at = now()
+    update executions e set sequence = r.sequence, nonce = r.nonce, version_id = r.version_id,
+        status = r.status::execution_status, due_at = to_timestamp(r.due),
+        note = r.note, has_parts = r.has_parts, state = r.state, updated_at = now()
     from {rows}, lateral (select id from executions where id = r.id and nonce = r.base_nonce
                           for no key update skip locked) locked
     where e.id = locked.id
@@ -111,8 +112,8 @@ _INSERT = _Clause(
     """moved as (select *, array(select json_array_elements_text(labels::json)) as pairs from {rows}), inserted as (
     insert into executions (id, user_id, sequence, nonce, version_id, due_at, project_id, has_parts, status, workflow,
                             labels, note, state)
-    select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_parts, status, workflow,
-           pairs, note, state from moved), labelled as (
+    select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_parts,
+           status::execution_status, workflow, pairs, note, state from moved), labelled as (
     insert into execution_labels select user_id, unnest(pairs), id from moved)"""
     + _JOURNAL,
     _new_execution,
@@ -184,9 +185,10 @@ _EXTRAS = (
 def _statement(clauses: tuple[_Clause, ...]) -> str:
     numbers, texts = count(1), []
     for clause in clauses:
-        names, types = zip(*(column.split() for column in clause.columns.split(", ")), strict=True)
-        arrays = ", ".join(f"${next(numbers)}::{type}[]" for type in types)
-        texts.append(clause.statement.format(rows=f"unnest({arrays}) r({', '.join(names)})"))
+        # In a select list, unnest streams. In a from clause, each array would first be copied to a store of its own.
+        columns = (column.split() for column in clause.columns.split(", "))
+        arrays = ", ".join(f"unnest(${next(numbers)}::{type}[]) as {name}" for name, type in columns)
+        texts.append(clause.statement.format(rows=f"(select {arrays}) r"))
     return f"with {', '.join(texts)} select nonce from moved"
 
 

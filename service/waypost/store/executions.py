@@ -87,7 +87,8 @@ async def load(
 
 
 _SUMMARY = """select e.id, e.user_id, e.workflow, e.labels, e.project_id,
-    (select version from versions where id = e.version_id), e.status, e.sequence, e.note, e.created_at, e.updated_at"""
+    (select version from versions where id = e.version_id), e.status::text, e.sequence, e.note,
+    e.created_at, e.updated_at"""
 
 
 def _summary(row: Row) -> Summary:
@@ -105,7 +106,11 @@ async def page(
     pairs = [f"{name}={value}" for name, value in labels.items()]
     arguments: list[Any] = [user_id, before, limit]
     conditions = ""
-    for condition, value in (("e.status = ${}", status), ("e.workflow = ${}", workflow), ("e.labels @> ${}", pairs)):
+    for condition, value in (
+        ("e.status = ${}::text::execution_status", status),
+        ("e.workflow = ${}", workflow),
+        ("e.labels @> ${}", pairs),
+    ):
         if value:
             arguments.append(value)
             conditions += f" and {condition.format(len(arguments))}"

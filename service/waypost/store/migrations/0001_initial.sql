@@ -114,6 +114,10 @@ create table folders (
 );
 create unique index folders_one_owner on folders (md5(path));
 
+-- A check constraint would be compiled anew for each step.
+create type execution_status as enum
+    ('running', 'waiting', 'paused', 'completed', 'failed', 'cancelled', 'budget_exceeded');
+
 -- A step changes no indexed column, and the pages keep room for the new row, so it writes to no index.
 create table executions (
     -- Version 7, so that the order of ids is the order of creation.
@@ -129,8 +133,7 @@ create table executions (
     due_at timestamptz,
     project_id uuid,
     has_parts boolean not null,
-    status text not null
-        check (status in ('running', 'waiting', 'paused', 'completed', 'failed', 'cancelled', 'budget_exceeded')),
+    status execution_status not null,
     workflow text not null,
     labels text[] not null,
     note bytea not null,
