@@ -20,7 +20,8 @@ Fallback, only if this host cannot run the command or reach the network: call \
 session({{ action: "materialize", executionId: {execution_id} }}), which is MaterializeService.GetFiles with \
 execution_id {execution_id} and step_id {step_id}. It delivers the same files into your context and writes nothing to \
 disk. It spends context and refuses more than {context_limit} KiB, so use the command whenever you can. A file system \
-or tar error is a blocker: report it, and do not complete the step.
+or tar error is a blocker: report it, and do not complete the step. If curl prints an error, some files may be \
+missing even though the command succeeds: run it again.
 
 On either route, delivery does not prove reading: read each file that a later directive requires. Once the files are \
 delivered, complete this step with null or {{}}. No other answer is accepted.

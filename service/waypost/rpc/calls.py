@@ -35,7 +35,7 @@ NO_KEY: frozenset[Role] = frozenset()
 _OPEN_BYTES = 512 * MIB
 """Of the requests that are being served, and the large replies that are being sent."""
 _READS_AT_ONCE = 32
-_KEYLESS_SECONDS = 5
+_CROWDED_SECONDS = 5
 _ID = re.compile(r"[0-9a-f-]{36}")
 _NOBODY = Caller(0, "", Role.BOUND, None, "", None, "")
 _SECONDS = Histogram(
@@ -94,7 +94,7 @@ class Door:
     def __init__(self, runtime: Runtime, max_calls: int) -> None:
         self.runtime = runtime
         self._calls_left, self._bytes_left = max_calls, _OPEN_BYTES
-        self._readers = Lanes[int](_READS_AT_ONCE)
+        self._readers = Lanes[str](_READS_AT_ONCE)
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -152,20 +152,21 @@ class Door:
         return grpc.stream_unary_rpc_method_handler(serve)
 
     async def _read(self, call: Call) -> bytes:
-        """A request's size is not known until it is read, so each user reads only so many at once."""
-        user_id = call.caller.user_id
-        await self._readers.enter(user_id)
+        """A request's size is not known until it is read, so each key reads only so many at once."""
+        key, data = call.caller.secret, None
+        inside = await self._readers.enter(key)
         try:
-            if user_id:
+            if inside <= _READS_AT_ONCE // 2:
                 data = await call.context.read()
-            else:  # Those with no key share their turns, so one that is slow to send must not keep the gateway out.
-                data = None
+            else:  # Requests that never arrive must not take all the turns.
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_KEYLESS_SECONDS):
+                    async with asyncio.timeout(_CROWDED_SECONDS):
                         data = await call.context.read()
         finally:
-            self._readers.leave(user_id)
+            self._readers.leave(key)
         if not isinstance(data, bytes):
+            if data is None:
+                raise Refusal(Reason.OVERLOADED, "the request was slow to arrive among many others; try again")
             raise Refusal(Reason.INVALID_REQUEST, "the call carried no request")
         if len(data) > self._bytes_left:
             raise Refusal(Reason.OVERLOADED, "the server holds too many large requests; try again in a moment")

@@ -56,7 +56,8 @@ async def running_service(
     except SourceError as problem:
         raise StartupError(f"WAYPOST_CEILING: {problem}") from None
     async with AsyncExitStack() as stack:
-        db = await stack.enter_async_context(_database(database_url, settings.pool_size, settings.pooler))
+        db = Database(database_url, pool_size=settings.pool_size, pooler=settings.pooler)
+        await stack.enter_async_context(_database(db))
         try:
             folders = Projects(db, settings.projects_base, settings.projects_root, settings.data_dir)
         except ValueError as problem:
@@ -86,18 +87,17 @@ async def running_service(
 
 
 async def create_first_key(database_url: str, user: str, role: str, name: str = "") -> str:
-    async with _database(database_url, 1, pooler=True) as db:
+    async with _database(Database(database_url, pooler=True)) as db:
         return await Keys(db).create_first(user, role, name)
 
 
 async def prune(database_url: str, older_than: timedelta) -> int:
-    async with _database(database_url, 1, pooler=True) as db:
+    async with _database(Database(database_url, pooler=True, patient=True)) as db:
         return await executions.prune(db, older_than)
 
 
 @asynccontextmanager
-async def _database(url: str, pool_size: int, pooler: bool) -> AsyncIterator[Database]:
-    db = Database(url, pool_size=pool_size, pooler=pooler)
+async def _database(db: Database) -> AsyncIterator[Database]:
     try:
         try:
             await schema.prepare(db)

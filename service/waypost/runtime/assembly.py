@@ -65,7 +65,7 @@ class Runtime:
 
     def _committed(self, write: Write, due: float | None) -> None:
         identity = write.identity
-        self._scheduler.plan(identity.id, due)
+        self._scheduler.plan(identity.id, identity.user_id, due)
         self._progress.raise_to(identity.id, write.changes.sequence)
         self._activity.raise_to(identity.user_id, 1)
         if opened := write.changes.opened_tasks:

@@ -59,13 +59,13 @@ class Copies:
         while self._room < 0:
             self.take(next(iter(self._kept)))
 
-    async def current(self, id: UUID, user_id: int | None, copy: Copy | None) -> Copy:
+    async def current(self, id: UUID, user_id: int, copy: Copy | None) -> Copy:
         """The execution as the database has it now: `copy`, brought up to date, or a new one."""
         snapshot: executions.Snapshot | None = None
         clean = copy is not None and copy.spoiled is None
         if copy is None or not (copy.spoiled or storage.has_parts(copy.state)):
             snapshot = await self._peeks.submit((id, copy.nonce if copy and clean else 0))
-            if snapshot is None or user_id not in (None, snapshot.identity.user_id):
+            if snapshot is None or user_id != snapshot.identity.user_id:
                 raise no_execution()
         if snapshot is None or (snapshot.has_parts and not (copy and clean and snapshot.nonce == copy.nonce)):
             known = (copy.state.workflow.version_id, copy.sequence, copy.nonce, copy.spoiled or ()) if copy else ()

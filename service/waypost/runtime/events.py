@@ -80,8 +80,11 @@ class Events:
         cursor = _Cursor(await journal.horizon(self._db) - 1, LAST_ID) if from_now else _Cursor(0, FIRST_ID)
         if token:
             cursor = read_token("cursor", token, _Cursor)
-            if cursor.position > await journal.horizon(self._db) + 1_000_000:
-                raise Refusal(Reason.INVALID_PAGE_TOKEN, "cursor is ahead of this database; start again without it")
+            if cursor.position >= await journal.horizon(self._db):
+                raise Refusal(
+                    Reason.INVALID_PAGE_TOKEN,
+                    "cursor is ahead of this database, as after a restore; start again without it",
+                )
         yield None, write_token(cursor)
         told = cursor
         while True:

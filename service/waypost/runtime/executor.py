@@ -47,8 +47,7 @@ _NODES = Counter("waypost_nodes", "Nodes that were entered and committed.")
 
 class Job(Struct, Generic[_Outcome]):
     id: UUID
-    user_id: int | None
-    """None for Waypost's own work."""
+    user_id: int
     command: Callable[[Run], _Outcome]
     """It may be run more than once. If it makes no event, nothing is committed."""
     lens: Lens | None = None
@@ -126,7 +125,7 @@ class Executor:
         attempt = _Attempt(self._copies.take(job.id))
         give_up, losses = self._db.now() + _CONTENTION_SECONDS, 0
         try:
-            if attempt.copy and job.user_id not in (None, attempt.copy.identity.user_id):
+            if attempt.copy and job.user_id != attempt.copy.identity.user_id:
                 raise no_execution()
             while True:
                 try:

@@ -2,7 +2,8 @@
 the database, so whichever replica is alive does it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from uuid import UUID
 
@@ -10,6 +11,7 @@ import structlog
 
 from waypost.errors import Refusal
 from waypost.runtime.executor import TAKEOVER_SECONDS, Executor, Job, nothing
+from waypost.runtime.turns import Lanes
 from waypost.store import executions, grants, tasks
 from waypost.store.database import Database
 from waypost.store.lines import Line
@@ -21,13 +23,15 @@ _PROBE_SECONDS = 2.5
 _SWEEP_SECONDS = 60
 _AT_ONCE = 4
 """Executions that move in the background at once. Each takes a burst from every turn of the event loop."""
-_BACKLOG = 256
+_CLAIMS, _BACKLOG = 256, 20_000
 
 
 class Scheduler:
     def __init__(self, db: Database, executor: Executor, give_up: Callable[[tasks.Spent], Awaitable[None]]) -> None:
         self._db, self._line, self._executor, self._give_up = db, Line(db), executor, give_up
         self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._shares = Lanes[tuple[int, bool]](_AT_ONCE // 2)
+        """A user's work queues here first, and long runs apart from the rest, so that they hold up no timer."""
         self._jobs: dict[tuple[UUID, str], asyncio.Task[None]] = {}
         """By execution, and by task for one that fails a task."""
         self._alarms: dict[UUID, asyncio.TimerHandle] = {}
@@ -40,16 +44,16 @@ class Scheduler:
         )
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
-    def plan(self, id: UUID, due: float | None) -> None:
+    def plan(self, id: UUID, user_id: int, due: float | None) -> None:
         """This replica has committed the execution. What is due soon it does itself, and the rest the tick finds."""
         if alarm := self._alarms.pop(id, None):
             alarm.cancel()
         if due is None or (delay := due - self._db.now()) > TAKEOVER_SECONDS:
             return
         if delay <= 0:
-            self._wake(id)
+            self._wake(id, user_id)
         else:  # The loop's timers have a grain of a millisecond, and may ring that much early.
-            self._alarms[id] = asyncio.get_running_loop().call_later(delay + 0.002, self._wake, id)
+            self._alarms[id] = asyncio.get_running_loop().call_later(delay + 0.002, self._wake, id, user_id)
 
     async def close(self) -> None:
         self._closed = True
@@ -61,11 +65,11 @@ class Scheduler:
         await asyncio.gather(*running, return_exceptions=True)
         self._line.close()
 
-    def _wake(self, id: UUID) -> None:
+    def _wake(self, id: UUID, user_id: int) -> None:
         if alarm := self._alarms.pop(id, None):
             alarm.cancel()
         self._again.add(id)
-        self._start(id, "", partial(self._drive, id))
+        self._start(id, "", partial(self._drive, id, user_id))
 
     def _start(self, id: UUID, task_id: str, work: Callable[[], Awaitable[None]]) -> None:
         async def job() -> None:
@@ -77,23 +81,34 @@ class Scheduler:
         if (id, task_id) not in self._jobs and not self._closed:
             self._jobs[id, task_id] = asyncio.create_task(job())
 
-    async def _drive(self, id: UUID) -> None:
-        while id in self._again:
+    @asynccontextmanager
+    async def _turn(self, user_id: int, is_long: bool = False) -> AsyncIterator[None]:
+        await self._shares.enter((user_id, is_long))
+        try:
             async with self._turns:
+                yield
+        finally:
+            self._shares.leave((user_id, is_long))
+
+    async def _drive(self, id: UUID, user_id: int) -> None:
+        is_long = False
+        while id in self._again:
+            async with self._turn(user_id, is_long):
                 self._again.discard(id)
-                await self._executor.run(Job(id, None, nothing, drives=True))
+                await self._executor.run(Job(id, user_id, nothing, drives=True))
+            is_long = True
 
     async def _fail(self, task: tasks.Spent) -> None:
-        async with self._turns:
+        async with self._turn(task.user_id):
             await self._give_up(task)
 
     async def _tick(self) -> None:
         if not self._db.healthy:
             return
-        if (room := _BACKLOG - len(self._jobs)) > 0:
-            for id in await executions.claim_due(self._db, TAKEOVER_SECONDS, room):
-                self._wake(id)
-        for task in await tasks.spent(self._db, _BACKLOG):
+        if len(self._jobs) < _BACKLOG:
+            for id, user_id in await executions.claim_due(self._db, TAKEOVER_SECONDS, _CLAIMS):
+                self._wake(id, user_id)
+        for task in await tasks.spent(self._db, _CLAIMS):
             self._start(task.execution_id, task.id, partial(self._fail, task))
 
     async def _check_health(self) -> None:

@@ -23,10 +23,11 @@ class Lanes(Generic[_Key]):
         self._inside: dict[_Key, int] = {}
         self._queues: dict[_Key, deque[asyncio.Future[None]]] = {}
 
-    async def enter(self, key: _Key) -> None:
+    async def enter(self, key: _Key) -> int:
+        """Gives how many are inside now."""
         if (inside := self._inside.get(key, 0)) < self._width:
             self._inside[key] = inside + 1
-            return
+            return inside + 1
         self._queues.setdefault(key, deque()).append(turn := asyncio.get_running_loop().create_future())
         try:
             await turn
@@ -34,6 +35,7 @@ class Lanes(Generic[_Key]):
             if not turn.cancelled():
                 self.leave(key)
             raise
+        return self._inside[key]
 
     def leave(self, key: _Key) -> None:
         while self._queues and (queue := self._queues.get(key)):

@@ -1,5 +1,6 @@
 """The connections to Postgres, its clock, and the one place where driver errors become Waypost's."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -31,6 +32,12 @@ _CONSTRAINTS = {
 _PLANNER = {"enable_seqscan": "off", "plan_cache_mode": "force_generic_plan", "jit": "off"}
 
 
+_BOUND_LOCKS = "set local idle_in_transaction_session_timeout = '30s'; set local lock_timeout = '10s'"
+"""Postgres would keep the locks of a frozen replica, or of a lost host, for hours."""
+_PASSING = ("40", "53300", "55P03", "25006")
+"""A deadlock, too many connections, a lock that was not had in time, and a standby during a failover."""
+
+
 class Conflict(Exception):
     """Another commit came first. Nothing was written."""
 
@@ -57,6 +64,8 @@ def translate(error: Exception) -> Exception:
         return unavailable()
     if not isinstance(error, asyncpg.PostgresError):
         return error
+    if getattr(error, "sqlstate", "").startswith(_PASSING):
+        return Refusal(Reason.CONTENDED, "the database is busy; repeat the call unchanged in a moment")
     constraint = getattr(error, "constraint_name", None)
     if constraint == "requests_once":
         return Conflict()
@@ -83,13 +92,15 @@ async def one(db: Queryable, query: str, *arguments: Any) -> Row | None:
 
 
 class Database:
-    def __init__(self, url: str, *, pool_size: int = 2, pooler: bool = False) -> None:
+    def __init__(self, url: str, *, pool_size: int = 2, pooler: bool = False, patient: bool = False) -> None:
         self.healthy, self._is_open = True, False
         self._offset = time.time() - time.monotonic()
-        self._options: dict[str, Any] = {"dsn": url, "timeout": 3, "command_timeout": 20}
+        self._options: dict[str, Any] = {"dsn": url, "timeout": 3, "command_timeout": None if patient else 20}
         # PgBouncer in transaction mode passes on neither named statements nor settings.
         self._options |= {"statement_cache_size": 0} if pooler else {"server_settings": _PLANNER}
         self._pool = asyncpg.create_pool(min_size=1, max_size=pool_size, reset=_keep_session, connect=self._refill)
+        self._transactions = asyncio.Semaphore(max(pool_size // 2, 1))
+        """They may wait for locks, so they never get the whole pool."""
         self._connections: WeakSet[asyncpg.Connection[Row]] = WeakSet()
 
     async def open(self) -> None:
@@ -145,7 +156,8 @@ class Database:
         """Errors of the block's own, from the disk for one, must not be OSError: that reads as a lost connection."""
         self.require()
         with translated():
-            async with self._pool.acquire() as connection, connection.transaction():
+            async with self._transactions, self._pool.acquire() as connection, connection.transaction():
+                await connection.execute(_BOUND_LOCKS)
                 yield connection
 
 

@@ -127,15 +127,15 @@ async def sequences(db: Queryable, ids: Sequence[UUID]) -> dict[UUID, int]:
     return {row[0]: row[1] for row in await db.fetch("select id, sequence from executions where id = any($1)", ids)}
 
 
-async def claim_due(db: Queryable, seconds: float, limit: int) -> list[UUID]:
-    """Executions to move on. If this replica dies first, they are due again after `seconds`."""
+async def claim_due(db: Queryable, seconds: float, limit: int) -> list[tuple[UUID, int]]:
+    """Executions to move on, with their users. If this replica dies first, they are due again after `seconds`."""
     rows = await db.fetch(
         """update executions set due_at = now() + make_interval(secs => $1) where id = any(array(
             select id from executions where due_at <= now() order by due_at limit $2 for no key update skip locked))
-        returning id""",
+        returning id, user_id""",
         *(seconds, limit),
     )
-    return [row[0] for row in rows]
+    return [(row[0], row[1]) for row in rows]
 
 
 async def prune(db: Queryable, older_than: timedelta) -> int:

@@ -41,6 +41,8 @@ async def _migrate(db: Database) -> None:
             await connection.execute(f"select pg_advisory_xact_lock({_LOCK})", timeout=3600)
             if await connection.fetchval("show synchronous_commit") == "off":
                 raise Unusable("the database has synchronous_commit off, so it could lose acknowledged calls")
+            if await connection.fetchval("show server_encoding") not in ("UTF8", "SQL_ASCII"):
+                raise Unusable("the database's encoding cannot hold all text; create one with the encoding UTF8")
             await connection.execute(
                 "create table if not exists formats (format integer primary key, compatible_from integer not null)"
             )
