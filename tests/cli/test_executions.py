@@ -51,7 +51,7 @@ async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(wayp
     failed = await waypost("approve", execution.id, code=3)
     assert "RuntimeError: typo" in failed.out
     await user.put(chain(lock, stage("work", "LogStage"), ask("last")), name)
-    assert "at last" in (await waypost(*advised(failed), "--version", "2")).out
+    assert "at last" in (await waypost(*advised(failed, "Then")[:-1], "2")).out
     assert (await waypost("executions", "show", execution.id, "--json")).json["positions"][0]["node_id"] == "last"
     assert ": cancelled" in (await waypost("cancel", execution.id)).out
     assert "STEP_NOT_OPEN" in (await waypost("step", execution.id, code=1)).err
@@ -69,6 +69,14 @@ async def test_debug_breaks_inside_a_child_and_edits_its_frame(waypost, user):
     ran = await waypost("debug", execution.id, stdin="s\nb inner\nc\nstep x\nset n {broken\nset n 5\nhelp\nc\n")
     expected = ("Paused before call", "Paused before inner in child", "whole number", "INVALID_JSON", "  n = 5")
     assert [text for text in (*expected, 'Artifacts: {"n":5}') if text not in ran.out] == [], ran.out
+
+
+async def test_a_look_at_a_failure_in_the_debugger_does_not_hold_up_the_resume(waypost, user):
+    check = stage("check", "AssertStage", condition="vars.ok")
+    check["arguments"]["vars"] = ["ok"]
+    execution = await user.start(await user.put(chain(check, ask("last"))), {"ok": False})
+    failed = await waypost("debug", execution.id, stdin="set ok true\nquit\n")
+    assert "at last" in (await waypost(*advised(failed))).out
 
 
 async def test_exit_codes_tell_the_kinds_of_failure_apart(waypost):

@@ -57,7 +57,9 @@ _COMMANDS: dict[str, Callable[[str], dict[str, Any]]] = {
 async def converse(client: Client, execution_id: str, advice: Advice) -> AsyncIterator[Reply]:
     # The event loop's own handler would leave Ctrl-C waiting for the end of the line.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    state = await client.debug(execution_id, "pause")
+    # A failed execution stands still already, and a pause would outlast the visit and hold up its resume.
+    failed = (await client.get(execution_id)).status == "failed"
+    state = await (client.debug(execution_id) if failed else client.debug(execution_id, "pause"))
     yield _reply(state, advice)
     while not state.execution.ended and (line := _ask()) is not None:
         word, _, rest = line.partition(" ")

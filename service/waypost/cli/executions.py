@@ -138,7 +138,10 @@ async def resume(
     teleport_to: Teleport = "",
     wait: Wait = _WAIT,
 ) -> Reply:
-    """Run again what failed, keeping all answers."""
+    """Run again what failed, keeping all answers.
+
+    The execution keeps its version: after `waypost put` of a corrected workflow, give --version.
+    """
     return _reply(await client.resume(execution, teleport_to=teleport_to, workflow_version=version, wait=wait))
 
 
@@ -228,7 +231,13 @@ class _Advice:
     def for_status(self, execution: Execution) -> str:
         if execution.ended:
             return ""
-        command = {"failed": "resume", "paused": "debug"}.get(execution.status, "watch")
+        if execution.status == "failed":
+            resume = f"waypost resume {execution.id}"
+            return (
+                f"Next: {resume}\nThat runs version {execution.workflow_version} again. "
+                f"If the workflow is at fault, `waypost put` a corrected one.\nThen: {resume} --version NEW_VERSION"
+            )
+        command = "debug" if execution.status == "paused" else "watch"
         return f"Next: waypost {command} {execution.id}"
 
 
@@ -253,7 +262,8 @@ async def _choose(client: Client, execution_id: str, branch: str, kinds: tuple[s
                 raise CommandError("STEP_ID_REQUIRED", "several steps are open; choose one with --step")
     if not found:
         wanted = f"{' or '.join(kinds)} step{step_id and f' {step_id}'}"
-        raise CommandError("STEP_NOT_OPEN", f"no {wanted} is open; see `waypost current {execution_id}`")
+        where = f" in the branch {branch}" if branch else ""
+        raise CommandError("STEP_NOT_OPEN", f"no {wanted} is open{where}; see `waypost current {execution_id}`")
     return found[0]
 
 

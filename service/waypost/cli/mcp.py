@@ -173,7 +173,11 @@ class _Advice:
             return "The execution has ended. There is nothing more to call."
         if execution.status == "failed":
             resume = compact({"action": "resume", "executionId": execution.id})
-            return f"Next: report the error. Once its cause is mended, call session({resume})"
+            return (
+                "Next: report the error. If the workflow is at fault, its owner must correct it and run "
+                f"`waypost resume {execution.id} --version NEW_VERSION`. "
+                f"Once any other cause is mended, call session({resume})"
+            )
         if execution.status == "paused":
             return f"Next: a debugger holds the execution. Later, call {self._look(execution)}"
         if execution.branch_idle:
