@@ -24,6 +24,7 @@ from waypost.runtime.copies import Copy
 from waypost.runtime.executor import Executor
 from waypost.runtime.keys import Caller
 from waypost.runtime.sessions import own_id
+from waypost.runtime.turns import Gathering
 from waypost.runtime.views import token_execution, token_hash
 from waypost.runtime.workflows import Workflows
 from waypost.store import grants
@@ -46,7 +47,7 @@ class Deliveries:
     def __init__(self, db: Database, executor: Executor, workflows: Workflows, notes: notes.Notes) -> None:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
-        self._turn = asyncio.Lock()
+        self._turn, self._gathering = asyncio.Lock(), Gathering()
         self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
             _RECENT_BYTES, lambda entry: len(entry[0])
         )
@@ -56,6 +57,8 @@ class Deliveries:
     async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[bytes]:
         """`room` holds space for so many bytes, or refuses: then the files were not served."""
         id = token_execution(token)
+        if id and (company := self._gathering.join(id)):
+            await company
         grant = await self._checks.submit((id, token_hash(token))) if id else None
         visit = await self._visit(id, grant) if id and grant else None
         if not (id and grant and visit):

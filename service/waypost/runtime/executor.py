@@ -12,12 +12,13 @@ from prometheus_client import Counter
 
 from waypost.engine import storage
 from waypost.engine.run import Run
+from waypost.engine.state import ENDED, Status
 from waypost.engine.world import Need, Notes, Question, World
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import MIB
 from waypost.runtime.copies import Copies, Copy
 from waypost.runtime.keys import no_execution
-from waypost.runtime.turns import Lanes
+from waypost.runtime.turns import Gathering, Lanes
 from waypost.runtime.views import Lens, View, look
 from waypost.store import grants
 from waypost.store.commits import Committer, Identity, Write
@@ -99,7 +100,7 @@ class Executor:
             find,
             committed,
         )
-        self._committer = Committer(db)
+        self._committer, self._gathering = Committer(db), Gathering()
         self._lanes, self._notes_lanes = Lanes[UUID](), Lanes[int]()
 
     async def read(self, id: UUID, user_id: int, nonce: int, reader: Callable[[Copy], _Outcome]) -> _Outcome:
@@ -121,6 +122,8 @@ class Executor:
 
     async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
         """The view is of no use unless the job has a lens."""
+        if company := self._gathering.join(job.id):
+            await company
         await self._lanes.enter(job.id)
         attempt = _Attempt(self._copies.take(job.id))
         give_up, losses = self._db.now() + _CONTENTION_SECONDS, 0
@@ -244,13 +247,8 @@ class Executor:
             attempt.project_revision,
         )
         attempt.copy, copy.spoiled = copy, changes.parts.keys()
-        commit = self._committer.commit(write)
         try:
-            await asyncio.shield(commit)
-        except asyncio.CancelledError:
-            # The caller has given up, but the commit goes on, and its repeat will find it.
-            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception() or self._committed(write, due))
-            raise
+            await self._store(write, due)
         except StatementFailed as failure:
             log.error("commit failed", execution_id=view.id, cause=failure.cause)
             if not view.grants:
@@ -258,15 +256,27 @@ class Executor:
             attempt.grant_fault = failure.cause
             return None
         copy.sequence, copy.nonce, copy.spoiled = changes.sequence, write.nonce, None
-        _COMMITS.inc()
-        if state.head.outcome or state.head.failure:
-            log.info(
-                "execution stopped", execution_id=view.id, workflow=copy.identity.workflow, status=view.status.value
-            )
-        self._committed(write, due)
         return view
 
+    async def _store(self, write: Write, due: float | None) -> None:
+        commit = self._committer.commit(write)
+        try:
+            await asyncio.shield(commit)
+        except asyncio.CancelledError:
+            # The caller has given up, but the commit goes on, and its repeat will find it.
+            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception() or self._announce(write, due))
+            raise
+        self._announce(write, due)
 
+    def _announce(self, write: Write, due: float | None) -> object:
+        _COMMITS.inc()
+        if write.status in _STOPPED:
+            it = write.identity
+            log.info("execution stopped", execution_id=str(it.id), workflow=it.workflow, status=str(write.status))
+        return self._committed(write, due)
+
+
+_STOPPED = ENDED | {Status.FAILED}
 _NOTES = Notes()
 _NO_STEPS = Lens(branch="\0", grants=False)
 """No branch has this name."""

@@ -1,16 +1,20 @@
-"""Ways for calls to wait: for their turn, for a worker thread, and for news."""
+"""Ways for calls to wait: for their turn, for company, for a worker thread, and for news."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
+from uuid import UUID
 
 from waypost.errors import Reason, Refusal
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Result = TypeVar("_Result")
 _Levels = Callable[[Sequence[_Key]], Awaitable[Mapping[_Key, int]]]
+_RECENT_CALLS, _RECENT_SECONDS = 40, 0.1
+"""Fewer calls than this in so long is no load, and none waits for another."""
+_SECONDS_EACH = 0.001
 _POLL_SECONDS = 0.05
 """How soon a waiting call hears of another replica's commit."""
 
@@ -47,6 +51,44 @@ class Lanes(Generic[_Key]):
                 return
         if others := self._inside.pop(key) - 1:
             self._inside[key] = others
+
+
+class Gathering:
+    """Under load, lets calls go on in groups. gRPC hands over one call at a time, so each would otherwise have a
+    statement to itself, which costs more than its own work. A group is a share of the executions that are busy, so
+    that the rest keep the process fed."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
+        self._group: list[asyncio.Future[None]] = []
+        self._alarm: asyncio.TimerHandle | None = None
+        self._wanted = self._most = 2
+
+    def join(self, execution_id: UUID) -> asyncio.Future[None] | None:
+        """What to wait for, if anything."""
+        recent, now = self._recent, self._loop.time()
+        recent.append((now, execution_id.int))
+        if not self._group:
+            if len(recent) < _RECENT_CALLS or now - recent[0][0] > _RECENT_SECONDS:
+                return None
+            self._wanted = min(len({id for _, id in recent}) * 3 // 8, self._most)
+            if self._wanted < 2:
+                return None
+            self._alarm = self._loop.call_later(self._wanted * _SECONDS_EACH, self._release)
+        self._group.append(turn := self._loop.create_future())
+        if len(self._group) >= self._wanted:
+            self._release()
+        return turn
+
+    def _release(self) -> None:
+        assert self._alarm
+        self._alarm.cancel()
+        group, self._group = self._group, []
+        self._most = min(self._most + 1, _RECENT_CALLS) if len(group) >= self._wanted else max(len(group), 2)
+        for turn in group:
+            if not turn.done():
+                turn.set_result(None)
 
 
 class Workshop:

@@ -1,7 +1,6 @@
 """Connections outside the pool, for the work that must not queue behind the rest."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -12,9 +11,6 @@ from waypost.store.database import Conflict, Database, Queryable, Row, Statement
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MAX_BATCH = 128
-_BUSY = 0.8
-"""The share of the time in which the event loop was working, above which calls are queueing for it."""
-_MOST_WANTED, _SECONDS_EACH = 16, 0.001
 
 
 class Line:
@@ -41,7 +37,7 @@ class Line:
 
 
 class Batcher(Generic[_Item, _Result]):
-    """Items that arrive together share a statement. While the process has time to spare, none waits for another."""
+    """Items that arrive together, or while a statement is in flight, share the next one."""
 
     def __init__(
         self, db: Database, run: Callable[[Queryable, Sequence[_Item]], Awaitable[Sequence[_Result | Exception]]]
@@ -50,16 +46,13 @@ class Batcher(Generic[_Item, _Result]):
         self._waiting: list[tuple[_Item, asyncio.Future[_Result]]] = []
         self._arrival = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._wanted = 1
-        self._wall, self._cpu = time.monotonic(), time.thread_time()
         self._worker = self._loop.create_task(self._work())
 
     def submit(self, item: _Item) -> asyncio.Future[_Result]:
         self._db.require()
         future: asyncio.Future[_Result] = self._loop.create_future()
         self._waiting.append((item, future))
-        if len(self._waiting) in (1, self._wanted):
-            self._arrival.set()
+        self._arrival.set()
         return future
 
     async def close(self) -> None:
@@ -72,24 +65,8 @@ class Batcher(Generic[_Item, _Result]):
             await self._arrival.wait()
             self._arrival.clear()
             while self._waiting:
-                await self._linger()
                 batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
                 await self._settle(batch)
-
-    async def _linger(self) -> None:
-        """gRPC hands over one call at a time, so under load each would get a statement to itself, which costs more
-        than its own work. So wait for company, and for more of it for as long as that leaves the loop no idle time."""
-        wall, cpu = time.monotonic(), time.thread_time()
-        is_busy = cpu - self._cpu > _BUSY * (wall - self._wall)
-        self._wall, self._cpu = wall, cpu
-        self._wanted = min(self._wanted + 1, _MOST_WANTED) if is_busy else max(self._wanted - 1, 1)
-        if len(self._waiting) < self._wanted:
-            self._arrival.clear()
-            alarm = self._loop.call_later(self._wanted * _SECONDS_EACH, self._arrival.set)
-            await self._arrival.wait()
-            alarm.cancel()
-            if len(self._waiting) < self._wanted:
-                self._wanted = len(self._waiting)
 
     async def _settle(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
         try:
