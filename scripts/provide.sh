@@ -67,7 +67,8 @@ for need in "$@"; do
         }
         ;;
     # Only the examples use it, and apt has none.
-    grpcurl) has grpcurl || install_from_conda grpcurl || echo "There is no grpcurl, so its examples are skipped." ;;
+    grpcurl) has grpcurl || { install_from_conda grpcurl && ln -s ../tools/bin/grpcurl .venv/bin/; } ||
+        echo "There is no grpcurl, so its examples are skipped." ;;
     *) has "$need" || install_package "$need" "$need" "$need" "$need" ;;
     esac
 done

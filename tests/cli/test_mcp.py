@@ -60,3 +60,11 @@ async def test_a_model_that_is_lost_or_refused_is_told_what_to_do(user):
         assert '"action":"resume"' in await call(host, "session", action="resume", executionId=execution.id)
         assert "needs executionId" in await call(host, "session", is_error=True, action="cancel")
         assert "has ended" in await call(host, "session", action="cancel", executionId=execution.id)
+
+
+async def test_an_answer_under_a_wrong_name_is_refused_and_not_sent_as_none(user):
+    name = await user.put(chain(ask("only")))
+    async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
+        step = advised(await call(host, "start", workflow=name))
+        assert "'answer'" in await call(host, "step", is_error=True, **step, answer={"a": 1})
+        assert advised(await call(host, "session", action="current_step")) == step

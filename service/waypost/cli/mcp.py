@@ -31,9 +31,20 @@ Branch = Annotated[str, Field(description="Follow only this branch, such as fan[
 TeleportTo = Annotated[str, Field(description="Abandon the step for a teleport node that it offers.")]
 
 
+class _StrictServer(MCPServer):
+    """The SDK drops arguments that a tool does not have, so an answer under a wrong name would be sent as none."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known):
+                raise ToolError(f"{name} has no argument {min(unknown)!r}; its arguments are {', '.join(known)}")
+        return await super().call_tool(name, arguments, context)
+
+
 def build_server(client: Client, execution_id: str = "", branch: str = "") -> MCPServer:
     tools = _Tools(client, execution_id, branch)
-    server = MCPServer("waypost", instructions=_INSTRUCTIONS, log_level="WARNING")
+    server = _StrictServer("waypost", instructions=_INSTRUCTIONS, log_level="WARNING")
     server.add_tool(tools.workflows, "list", annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
     for tool in (tools.start, tools.step, tools.session):
         server.add_tool(tool, structured_output=False)

@@ -76,7 +76,8 @@ def explain(problem: msgspec.ValidationError, shape: Any) -> tuple[str, str]:
     for word, plain in _JSON_WORDS.items():
         message = message.replace(word, plain)
     if stray := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        return located[2] or "", f"unknown key {stray[1]!r}{suggest(stray[1], _keys_within(shape))}"
+        keys = _keys_within(shape)
+        return located[2] or "", f"unknown key {stray[1]!r}{suggest(stray[1], keys) or f'; the keys are {keys}'}"
     return located[2] or "", message[0].lower() + message[1:].replace("`", "'")
 
 

@@ -7,26 +7,33 @@ from waypost.languages.values import Json
 
 _TOKEN = re.compile(r"\\[pPu]\{\w*+\}|\\.|\[(?:\\.|[^\]\\])*+\]?|\(\?[=!]|\{[0-9]{1,9}(?:,[0-9]{0,9})?\}|.", re.DOTALL)
 _LOOKAHEADS = ("(?=", "(?!")
+_REPEATS = ("*", "+", "?", "{")
 
 
 def without_lookaheads(pattern: str) -> list[tuple[str, bool]]:
-    """Plain patterns, each with whether it must match, that together mean `^(?=a)(?!b)c`.
+    """Plain patterns, each with whether it must match, that together mean `^a(?=b)(?!c)d`, where `a` has one length.
 
     Any other pattern comes back whole. The validator refuses it if it looks around.
     """
     whole = [(pattern, True)]
-    if not pattern.startswith(("^(?=", "^(?!")):
+    if not pattern.startswith("^") or not any(opener in pattern for opener in _LOOKAHEADS):
         return whole
-    pieces = []
-    depth, start = 0, 1
+    pieces, plain = [], ""
+    depth, start, is_fixed = 0, 1, True
     for token in _TOKEN.finditer(pattern, 1):
         depth += token[0].startswith("(") - (token[0] == ")")
         if depth < 0 or (depth == 0 and token[0] == "|"):
             return whole
-        if depth == 0 and pattern.startswith(_LOOKAHEADS, start):
-            pieces.append((f"^(?:{pattern[start + 3 : token.start()]})", pattern[start + 2] == "="))
-            start = token.end()
-    return [*pieces, (f"^(?:{pattern[start:]})", True)]
+        if depth:
+            continue
+        item, start = pattern[start : token.end()], token.end()
+        if not item.startswith(_LOOKAHEADS):
+            plain, is_fixed = plain + item, is_fixed and not item.startswith(("(", *_REPEATS))
+        elif is_fixed and not pattern.startswith(_REPEATS, start):
+            pieces.append((f"^{plain}(?:{item[3:-1]})", item[2] == "="))
+        else:
+            return whole
+    return whole if depth else [*pieces, (f"^(?:{plain})", True)]
 
 
 def as_schema(pattern: str, must_match: bool) -> Json:
