@@ -56,7 +56,6 @@ class WorkflowNode(Node, Generic[_Fields]):
     """Unknown keys are accepted."""
     opens_graph: ClassVar[bool] = False
     closes_graph: ClassVar[bool] = False
-    reachable_anyhow: ClassVar[bool] = False
 
     @classmethod
     def reads(cls, raw: dict[str, Json]) -> bool:

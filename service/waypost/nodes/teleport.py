@@ -12,7 +12,6 @@ class TeleportFields(DirectiveFields, kw_only=True):
 class Teleport(AgentDirective):
     fields = TeleportFields
     tolerant = False
-    reachable_anyhow = True
 
     def compile(self, fields: DirectiveFields, site: Site) -> None:
         assert isinstance(fields, TeleportFields)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -12,7 +13,7 @@ from waypost.engine.variables import glimpse
 from waypost.errors import Reason, Refusal
 from waypost.languages.faults import shorten, suggest
 from waypost.languages.schemas import Violation
-from waypost.languages.values import MIB, to_text
+from waypost.languages.values import MIB, Json, to_text
 from waypost.runtime.executor import Executor, Job, Repeated
 from waypost.runtime.inputs import read_object, read_request
 from waypost.runtime.keys import Caller
@@ -46,7 +47,7 @@ def _detach(run: Run, count: int) -> None:
     run.state.head.debugger = None
 
 
-ACTIONS: dict[str, Callable[[Run, int], None]] = {
+_ACTIONS: dict[str, Callable[[Run, int], None]] = {
     "pause": lambda run, count: debugger.allow(run, 0),
     "step": lambda run, count: debugger.allow(run, count or 1),
     "continue": lambda run, count: debugger.allow(run, None),
@@ -63,39 +64,43 @@ async def debug(
             Reason.INVALID_REQUEST, f"count must not be negative, and a list holds at most {_MAX_NAMES} names"
         )
 
-    def change(run: Run) -> list[Violation]:
-        state = run.state
-        if state.head.outcome:
-            raise ended(state.status)
-        if order.breakpoints is not None:
-            _check_breakpoints(run, order.breakpoints)
-        frame = debugger.focus(state, order.frame_id)
-        rejected = debugger.edit(run, frame, order.drop, sets) if frame and (order.drop or sets) else []
-        if order.breakpoints is not None:
-            debugger.attach(state).breakpoints = frozenset(order.breakpoints)
-            run.emit_for_session("breakpoints_set", state.frames[ROOT], {"nodes": sorted(set(order.breakpoints))})
-        if order.action:
-            ACTIONS[order.action](run, order.count)
-        return rejected
-
-    def read(run: Run) -> Sight:
-        state = run.state
-        sight = Sight(sorted(state.head.debugger.breakpoints) if state.head.debugger else ())
-        gone = order.action and order.frame_id not in state.frames
-        if frame := debugger.focus(state, 0 if gone else order.frame_id):
-            values = frame.vars.values
-            shown, omitted = glimpse({name: values[name] for name in order.names or values if name in values}, MIB // 2)
-            sight.position, sight.variables = Position.of(state, frame), to_text(shown)
-            sight.omitted = [shorten(name) for name in omitted[:_MAX_NAMES]]
-        return sight
-
     rejected: list[Violation] = []
     if order.action or order.drop or sets or order.breakpoints is not None:
         request = read_request(caller.user_id, request_id, "Debug", order)
         with suppress(Repeated):
-            rejected, _ = await executor.run(Job(id, caller.user_id, change, request=request, reads=True))
-    sight, view = await executor.run(Job(id, caller.user_id, read, Lens(grants=False), reads=True))
+            rejected, _ = await executor.run(
+                Job(id, caller.user_id, partial(_change, order, sets), request=request, reads=True)
+            )
+    sight, view = await executor.run(Job(id, caller.user_id, partial(_read, order), Lens(grants=False), reads=True))
     return view, sight, [Violation(shorten(it.path), it.message) for it in rejected[:20]]
+
+
+def _change(order: Order, sets: dict[str, Json], run: Run) -> list[Violation]:
+    state = run.state
+    if state.head.outcome:
+        raise ended(state.status)
+    if order.breakpoints is not None:
+        _check_breakpoints(run, order.breakpoints)
+    frame = debugger.focus(state, order.frame_id)
+    rejected = debugger.edit(run, frame, order.drop, sets) if frame and (order.drop or sets) else []
+    if order.breakpoints is not None:
+        debugger.attach(state).breakpoints = frozenset(order.breakpoints)
+        run.emit_for_session("breakpoints_set", state.frames[ROOT], {"nodes": sorted(set(order.breakpoints))})
+    if order.action:
+        _ACTIONS[order.action](run, order.count)
+    return rejected
+
+
+def _read(order: Order, run: Run) -> Sight:
+    state = run.state
+    sight = Sight(sorted(state.head.debugger.breakpoints) if state.head.debugger else ())
+    gone = order.action and order.frame_id not in state.frames
+    if frame := debugger.focus(state, 0 if gone else order.frame_id):
+        values = frame.vars.values
+        shown, omitted = glimpse({name: values[name] for name in order.names or values if name in values}, MIB // 2)
+        sight.position, sight.variables = Position.of(state, frame), to_text(shown)
+        sight.omitted = [shorten(name) for name in omitted[:_MAX_NAMES]]
+    return sight
 
 
 def _check_breakpoints(run: Run, ids: Sequence[str]) -> None:

@@ -102,10 +102,8 @@ class Sessions:
     ) -> View:
         if debug:
             _need_owner(caller, "debug")
-        variables, project = (
-            read_object("input_json", input_json),
-            read_id("project_id", project_id) if project_id else None,
-        )
+        variables = read_object("input_json", input_json)
+        project = read_id("project_id", project_id) if project_id else None
         request = read_request(caller.user_id, request_id, "Start", name, variables, project, labels, debug)
         identity = Identity(new_id(self._db.now()), caller.user_id, name, _checked_labels(labels), project)
         root = ""
@@ -150,12 +148,10 @@ class Sessions:
 
         def apply(run: Run, frame: Frame, wait: Wait) -> list[Violation]:
             if teleport_to:
-                if not in_branch(
-                    commands.teleport_base(run.state, frame, teleport_to).place.origin.branch, caller.branch
-                ):
-                    raise Refusal(
-                        Reason.ROLE_FORBIDS, "this key is bound to a branch, and the teleport leads out of it"
-                    )
+                base = commands.teleport_base(run.state, frame, teleport_to)
+                if not in_branch(base.place.origin.branch, caller.branch):
+                    problem = "this key is bound to a branch, and the teleport leads out of it"
+                    raise Refusal(Reason.ROLE_FORBIDS, problem)
                 commands.teleport(run, frame, teleport_to, owner=caller.role is Role.OWNER)
                 return []
             if wait.kind is Waits.LOCK:

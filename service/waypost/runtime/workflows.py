@@ -48,32 +48,18 @@ class Workflows:
             report = await self._compile(text)
             if report.workflow:
                 try:
-                    number = await once(
-                        db, request, partial(self._add, user_id, name, text, report.workflow, not policy)
-                    )
+                    number = await once(db, request, partial(_add, user_id, name, text, report.workflow, not policy))
                 except Conflict:
                     continue
-            elif (number := await outcome_of(db, request) if request else None) is None:  # type: ignore[assignment]
+            # A repeat gets its first outcome, even if the definition would be refused by now.
+            elif request and (earlier := await outcome_of(db, request)) is not None:
+                number = earlier
+            else:
                 raise _invalid(report)
             version = await self.find(caller, name, int(number))
             if report.workflow and version.digest == _digest(report.workflow, text):
                 self._compiled.setdefault(version.id, report.workflow.stored_as(name, version.number, version.id))
             return version, report.issues
-
-    async def _add(
-        self, user_id: int, name: str, text: Text, workflow: Workflow, keeps_policy: bool, db: Queryable
-    ) -> bytes:
-        await workflows.claim(db, user_id, name)
-        latest, policy = await workflows.latest(db, user_id, name) or (None, "")
-        if keeps_policy and policy != text.policy:
-            raise Conflict
-        number = latest.number if latest else 0
-        if latest is None or latest.digest != _digest(workflow, text):
-            number += 1
-            used = text._replace(stages=_used(workflow, text))
-            about = (_digest(workflow, text), workflow.document_id, workflow.description)
-            await workflows.add(db, user_id, name, number, *about, used)
-        return b"%d" % number
 
     async def find(self, caller: Caller, name: str, number: int = 0) -> Version:
         version = await workflows.find(self._db, caller.user_id, read_name("workflow", name), number)
@@ -126,6 +112,20 @@ class Workflows:
 
     async def _compile(self, text: Text) -> Report:
         return await self._validating.run(partial(compile_workflow, *text, self._ceiling), len(text.definition))
+
+
+async def _add(user_id: int, name: str, text: Text, workflow: Workflow, keeps_policy: bool, db: Queryable) -> bytes:
+    """Store a new version unless the latest is the same, and give its number."""
+    await workflows.claim(db, user_id, name)
+    latest, policy = await workflows.latest(db, user_id, name) or (None, "")
+    if keeps_policy and policy != text.policy:
+        raise Conflict
+    number, fingerprint = latest.number if latest else 0, _digest(workflow, text)
+    if latest is None or latest.digest != fingerprint:
+        number += 1
+        used = text._replace(stages=_used(workflow, text))
+        await workflows.add(db, user_id, name, number, fingerprint, workflow.document_id, workflow.description, used)
+    return b"%d" % number
 
 
 def _used(workflow: Workflow, text: Text) -> workflows.Stages:

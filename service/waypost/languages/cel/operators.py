@@ -32,7 +32,7 @@ def equal(run: Run, left: Value, right: Value, depth: int = 0) -> bool:
         return len(left) == len(right) and _equal_contents(run, left, right, depth + 1)
     elif kind is Maybe:
         return left.present == right.present and _equal_contents(run, [left.value], [right.value], depth + 1)
-    return left == right  # type: ignore[no-any-return]
+    return bool(left == right)
 
 
 def _equal_contents(run: Run, left: Value, right: Value, depth: int) -> bool:
