@@ -221,7 +221,7 @@ async def test_x17_a_step_is_its_owners_a_resent_answer_is_applied_once_and_a_re
     refused = await other_user.refusal("Session.Step", execution_id=execution.id, step_id=execution.steps[0].id)
     assert refused.code == "NOT_FOUND"
     first, resent = [(await user.answer(execution, {})).execution for _ in range(2)]
-    read = (await user("Session.CurrentStep", execution_id=execution.id)).execution
+    read = await user.current(execution)
     assert {(it.steps[0].node_id, it.sequence) for it in (first, resent, read)} == {("two", first.sequence)}
 
 

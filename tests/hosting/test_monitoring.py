@@ -5,16 +5,15 @@ import re
 from collections import Counter
 from pathlib import Path
 
-import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.connections import connected
 from tests.support.flows import ask, fail, pipeline, sleep, stage, terminal
 from tests.support.servers import ServerProcess, free_ports, start_server
-from tests.support.users import User
+from tests.support.users import new_user
 from tests.support.waiting import eventually
-from waypost.rpc.server import create_first_key
+from tests.support.web import http_get
 
 ASKING = pipeline(ask("one"), ask("two"), terminal())
 
@@ -22,10 +21,9 @@ ASKING = pipeline(ask("one"), ask("two"), terminal())
 @pytest.fixture(scope="module")
 async def user(postgres):
     url = await postgres.create_database()
-    key = await create_first_key(url, "ada", "owner")
     async with (
         ServerProcess(url, log_level="debug", metrics_port=free_ports(1)[0]) as server,
-        User(server, key) as user,
+        await new_user(server) as user,
     ):
         yield user
 
@@ -42,9 +40,8 @@ def logged(user, event, execution):
 
 
 async def scrape(user):
-    url = f"http://127.0.0.1:{user.server.settings.metrics_port}/metrics"
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
-        return [it for it in text_string_to_metric_families(await response.text()) if it.name.startswith("waypost_")]
+    _, text = await http_get(f"http://127.0.0.1:{user.server.settings.metrics_port}/metrics")
+    return [it for it in text_string_to_metric_families(text) if it.name.startswith("waypost_")]
 
 
 async def levels(user):

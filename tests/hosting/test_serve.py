@@ -6,22 +6,17 @@ import os
 import signal
 import socket
 
-import aiohttp
 import pytest
 
 from tests.support.certificates import issue_certificates
 from tests.support.servers import WAYPOST, ServerProcess, free_ports, start_server
-from tests.support.users import User, new_user
+from tests.support.users import User
 from tests.support.waiting import eventually
-
-
-async def get(url):
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
-        return response.status, await response.text()
+from tests.support.web import http_get, http_status
 
 
 async def gateway_reaches_service(url):
-    return (await get(f"{url}/materialize/unknown"))[0] == 401
+    return await http_status(f"{url}/materialize/unknown") == 401
 
 
 def is_free(port):
@@ -54,7 +49,7 @@ async def test_a_key_outlives_kill_9_and_both_stop_signals_exit_0():
     async with ServerProcess() as server:
         assert "waypost keys create" in server.log
         assert "another `waypost serve`" in await failure(ServerProcess(data_dir=server.settings.data_dir))
-        key = await server.create_key("ada")
+        key = await server.create_key_by_command("ada")
         await server.kill()
         await server.start()
         async with User(server, key) as user:
@@ -104,11 +99,11 @@ async def test_workers_are_replaced_share_their_metrics_and_die_with_their_paren
         for pid in worker_pids(server):
             os.kill(pid, signal.SIGKILL)
         await eventually(lambda: len(worker_pids(server)) == 4)
-        async with await new_user(server) as user:
+        async with User(server, await server.create_key_by_command("ada")) as user:
             assert len((await user("Key.ListKeys")).keys) == 1
         assert await gateway_reaches_service(server.http_url)
         for _ in range(8):
-            assert "ListKeys" in (await get(f"http://127.0.0.1:{metrics_port}/metrics"))[1]
+            assert "ListKeys" in (await http_get(f"http://127.0.0.1:{metrics_port}/metrics"))[1]
         await server.kill()
         await eventually(lambda: all(map(is_free, ports)))
 
@@ -120,9 +115,9 @@ async def test_workers_are_replaced_share_their_metrics_and_die_with_their_paren
 async def test_health_and_metrics_have_a_port_of_their_own(server):
     async with start_server(server.database_url, metrics_port=0) as own:
         url = f"http://127.0.0.1:{own.settings.metrics_port}"
-        assert await get(f"{url}/healthz") == (200, "ok\n")
-        assert "python_info" in (await get(f"{url}/metrics"))[1]
-        assert (await get(f"{own.http_url}/metrics"))[0] == 404
+        assert await http_get(f"{url}/healthz") == (200, "ok\n")
+        assert "python_info" in (await http_get(f"{url}/metrics"))[1]
+        assert await http_status(f"{own.http_url}/metrics") == 404
 
 
 async def test_the_gateway_works_when_grpc_has_tls(server, tmp_path):

@@ -207,8 +207,8 @@ async def test_values_survive_storage_and_a_change_of_replica(user, replica, pad
     await far("Session.Step", execution_id=execution.id, step_id=execution.steps[0].id, input_json=f'{{"said":{text}}}')
     task = (await user("Task.PollTask", stages=["Echo"])).task
     await user("Task.CompleteTask", lease=task.lease, outputs_json=task.arguments_json)
-    await far.answer((await far("Session.CurrentStep", execution_id=execution.id, wait=True)).execution, {})
-    ended = (await user("Session.CurrentStep", execution_id=execution.id, wait=True)).execution
+    await far.answer(await far.current(execution, wait=True), {})
+    ended = await user.current(execution, wait=True)
 
     assert task.arguments_json == f'{{"value":{text}}}'
     assert ended.artifacts_json == f'{{"given":{text},"said":{text},"worked":{text}}}'
@@ -235,7 +235,7 @@ async def test_free_text_with_a_nul_is_read_back_on_another_replica(user, replic
     await far("Session.Approve", execution_id=locked.id, step_id=locked.steps[0].id, approved=True, comment=text)
     await user("Task.FailTask", lease=(await user("Task.PollTask", stages=["Work"])).task.lease, message=text)
 
-    assert text in (await far("Session.CurrentStep", execution_id=locked.id, wait=True)).execution.error.message
+    assert text in (await far.current(locked, wait=True)).error.message
     await user("Session.Cancel", execution_id=locked.id, reason=text)
     payloads = [json.loads(it.event.payload_json) for it in await far("Session.Watch", execution_id=locked.id)]
     assert payloads[-1] == {"reason": text}

@@ -280,7 +280,7 @@ async def test_the_largest_steps_come_a_page_at_a_time(user):
         branches += [step.branch for step in page.steps]
         if not page.next_page_token:
             break
-        page = (await user("Session.CurrentStep", execution_id=page.id, page_token=page.next_page_token)).execution
+        page = await user.current(page, page_token=page.next_page_token)
     assert branches == ["fan[0]", "fan[1]", "fan[2]"]
     assert (await user("Session.Debug", execution_id=page.id)).execution.total_steps == 3
     assert (await user("Session.Step", execution_id=page.id, step_id=page.steps[0].id, input_json="1")).violations
@@ -517,7 +517,7 @@ async def test_an_endless_loop_gives_way_to_others_and_can_be_cancelled(user):
     spinning = (await user("Session.Start", workflow=name)).execution
 
     async with bystander(user):
-        assert status((await user("Session.CurrentStep", execution_id=spinning.id)).execution) == "running"
+        assert status(await user.current(spinning)) == "running"
 
     assert status((await user("Session.Cancel", execution_id=spinning.id)).execution) == "cancelled"
 

@@ -5,21 +5,17 @@ import asyncio
 import pytest
 
 from tests.support.flows import ask, flow, lock, teleport
-from tests.support.users import Refused, status
+from tests.support.users import Refused, first_step, status
 from waypost.v1.execution_pb2 import STEP_KIND_LOCK
 
 GATED = flow(lock(connections={"rejected": "no"}), ask("yes"), extra=[ask("no", next="end"), teleport()])
-
-
-def at(execution):
-    return {"execution_id": execution.id, "step_id": execution.steps[0].id}
 
 
 @pytest.fixture
 async def gate(user):
     execution = await user.start(await user.put(GATED))
     assert (execution.steps[0].kind, execution.steps[0].directive) == (STEP_KIND_LOCK, "May I?")
-    return at(execution)
+    return first_step(execution)
 
 
 @pytest.mark.parametrize(("approved", "node"), [(True, "yes"), (False, "no")])
@@ -45,12 +41,12 @@ async def test_nobody_but_the_owner_gets_past_a_lock(user, other_user, gate):
     ).reason == "LOCK_NEEDS_APPROVAL"
     assert (await agent.refusal("Session.Step", teleport_to="redo", **gate)).reason == "ROLE_FORBIDS"
     assert (await other_user.refusal("Session.Approve", approved=True, **gate)).code == "NOT_FOUND"
-    assert at((await user("Session.CurrentStep", execution_id=gate["execution_id"])).execution) == gate
+    assert first_step((await user("Session.CurrentStep", execution_id=gate["execution_id"])).execution) == gate
 
 
 async def test_an_agent_cannot_teleport_past_a_refused_lock(user):
     execution = await user.start(await user.put(flow(lock(), extra=[teleport()])))
-    failed = (await user("Session.Approve", **at(execution))).execution
+    failed = (await user("Session.Approve", **first_step(execution))).execution
     assert (status(failed), failed.error.name) == ("failed", "LockRejectedError")
     agent = await user.with_role("agent")
     assert (await agent.refusal("Session.Resume", execution_id=failed.id, teleport_to="redo")).reason == "ROLE_FORBIDS"
@@ -59,4 +55,4 @@ async def test_an_agent_cannot_teleport_past_a_refused_lock(user):
 
 async def test_an_agent_step_cannot_be_approved(user):
     execution = await user.start(await user.put(flow(ask())))
-    assert (await user.refusal("Session.Approve", approved=True, **at(execution))).reason == "NOT_A_LOCK"
+    assert (await user.refusal("Session.Approve", approved=True, **first_step(execution))).reason == "NOT_A_LOCK"

@@ -77,6 +77,25 @@ async def test_a_bootstrap_flow_finds_its_workspace_gets_its_files_and_branches(
     assert status((await user.answer(branched, {})).execution) == "completed"
 
 
+@pytest.mark.parametrize(("folder", "node"), [("ws", "work"), ("", "materialize-failed")])
+async def test_a_reference_and_a_skeleton_arrive_or_the_error_edge_is_taken(user, tmp_path, folder, node):
+    reference = "# Workspace reference\n\nFollow the project contract."
+    files = {"reference.md": "workspace_reference", "plans/.keep": None}
+    edges = {"success": "work", "error": "materialize-failed"}
+    definition = flow(
+        deliver(files, "materialize-workspace", "{{workspace_path}}", connections=edges),
+        ask("work"),
+        extra=[ask("materialize-failed", next="end")],
+        registry=texts(workspace_reference=reference) | {"workspace_path": declare("string")},
+    )
+    execution = await user.start(await user.put(definition), {"workspace_path": folder})
+    if folder:
+        await sh(execution.steps[0].command, tmp_path)
+        assert on_disk(tmp_path) == {"ws/reference.md": reference, "ws/plans/.keep": ""}
+        execution = (await user.answer(execution, {})).execution
+    assert [step.node_id for step in execution.steps] == [node]
+
+
 async def test_the_step_has_the_exact_command_and_the_paths_but_no_body(user, server):
     execution = await user.start(await user.put(one_file("the body's text", "{{name}}.md", "my ws", name="notes")))
     [step] = execution.steps
@@ -137,7 +156,7 @@ async def test_a_local_failure_takes_no_error_edge(user, tmp_path):
     execution = await user.start(await user.put(definition))
     (tmp_path / "ws").write_text("a file in the folder's place")
     assert (await sh(execution.steps[0].command, tmp_path)).returncode != 0
-    assert (await user("Session.CurrentStep", execution_id=execution.id)).execution.steps[0].id == execution.steps[0].id
+    assert (await user.current(execution)).steps[0].id == execution.steps[0].id
 
 
 async def test_the_archive_is_a_plain_tar_of_relative_files_in_declared_order(user):
@@ -212,6 +231,14 @@ async def test_the_executions_own_version_serves_when_the_current_one_has_lost_t
     assert await download(execution) == {"a.md": "in between"}
     await (user.put(edit, name) if edit else user("Workflow.DeleteWorkflow", name=name))
     assert await download(execution) == {"a.md": "own"}
+
+
+async def test_an_edit_cannot_take_a_files_source_from_the_registry(user):
+    name = await user.put(one_file("text"))
+    execution = await user.start(name)
+    edit = json.dumps(flow(deliver({"a.md": "body"}), registry=texts(other="text")))
+    assert (await user.refusal("Workflow.PutWorkflow", name=name, definition_json=edit)).reason == "INVALID_WORKFLOW"
+    assert await download(execution) == {"a.md": "text"}
 
 
 async def test_another_users_workflow_of_the_same_name_is_never_served(user, other_user):

@@ -22,7 +22,7 @@ async def test_a_bound_key_reads_answers_and_fetches_to_the_end(user, replica):
     registry = {"body": declare("string", default="text")}
     execution = await user.start(await user.put(flow(ask(), deliver({"a": "body"}), registry=registry)))
     agent = (await bind(user, execution)).on(replica)
-    execution = (await agent("Session.CurrentStep", execution_id=execution.id)).execution
+    execution = await agent.current(execution)
     execution = (await agent.answer(execution, {})).execution
     assert (await agent("Materialize.GetFiles", execution_id=execution.id)).files[0].content == "text"
     assert status(await agent.settle((await agent.answer(execution, {})).execution)) == "completed"
@@ -67,7 +67,7 @@ async def test_a_branch_key_covers_the_branches_nested_in_it(user):
     definition["nodes"].append(ask())
     execution = await user.start(await user.put(definition))
     agent = await bind(user, execution, branch="fan[1]")
-    seen = (await agent("Session.CurrentStep", execution_id=execution.id)).execution
+    seen = await agent.current(execution)
     assert [step.branch for step in seen.steps] == ["fan[1]/inner[0]", "fan[1]/inner[1]"]
 
 

@@ -19,7 +19,7 @@ async def start(user, name):
 
 async def moves_to(user, execution):
     async def moved():
-        steps = (await user("Session.CurrentStep", execution_id=execution.id)).execution.steps
+        steps = (await user.current(execution)).steps
         return steps and steps[0].id != execution.steps[0].id and steps[0].node_id
 
     return await eventually(moved)

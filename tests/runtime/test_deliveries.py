@@ -48,10 +48,6 @@ async def files(user, execution, **fields):
     return [(file.path, file.content) for file in reply.files]
 
 
-async def current(user, execution):
-    return (await user("Session.CurrentStep", execution_id=execution.id)).execution
-
-
 async def expire(db, execution):
     await db.execute("update grants set expires_at = now() where execution_id = $1", execution.id)
 
@@ -92,7 +88,7 @@ async def test_expiry_is_checked_on_every_request(user, db, waiting):
 
 async def test_current_step_renews_the_grant_without_advancing(user, db, waiting):
     await expire(db, waiting)
-    renewed = await current(user, waiting)
+    renewed = await user.current(waiting)
     assert (renewed.steps[0].id, renewed.sequence) == (waiting.steps[0].id, waiting.sequence)
     assert token(renewed) in renewed.steps[0].command
     assert [await opens(user, token(it)) for it in (waiting, renewed)] == [False, True]
@@ -102,7 +98,7 @@ async def test_current_step_renews_the_grant_without_advancing(user, db, waiting
 
 
 async def test_a_renewal_leaves_the_older_url_valid(user, waiting):
-    assert token(await current(user, waiting)) != token(waiting)
+    assert token(await user.current(waiting)) != token(waiting)
     assert await opens(user, token(waiting))
 
 
@@ -156,6 +152,13 @@ async def test_a_failure_suspends_a_grant_and_a_repair_voids_it(user):
     assert [await opens(user, token(it)) for it in (execution, resumed)] == [False, True]
 
 
+async def test_the_variables_that_a_grant_is_bound_to_cannot_change_under_it(user, waiting):
+    await user("Session.Debug", execution_id=waiting.id, action="DEBUG_ACTION_PAUSE")
+    refused = await user.refusal("Session.Debug", execution_id=waiting.id, set_json='{"who": "another"}')
+    assert refused.reason == "NOT_PAUSED"
+    assert await files(user, waiting) == [("b.md", "Hello, you"), ("a/.keep", "")]
+
+
 async def test_a_token_opens_only_its_own_execution(user, waiting):
     other = await user.start(waiting.workflow)
     moved = base64.urlsafe_b64encode(uuid.UUID(other.id).bytes + base64.urlsafe_b64decode(token(waiting))[16:]).decode()
@@ -202,7 +205,7 @@ async def test_the_mark_is_written_once_with_the_version_served_and_outside_the_
         await files(user, waiting)
     query = "select version from deliveries join versions on version_id = id where execution_id = $1"
     assert [row[0] for row in await db.fetch(query, waiting.id)] == [2]
-    assert (await current(user, waiting)).sequence == waiting.sequence
+    assert (await user.current(waiting)).sequence == waiting.sequence
 
 
 async def test_the_mark_outlives_a_sweep_and_a_restart(user, db, server):
@@ -324,7 +327,7 @@ class TestWhenTheDatabaseRefusesAWrite:
         assert (await user.refusal("Session.Start", workflow=await user.put(PLAIN))).code == "UNAVAILABLE"
         assert [it.id for it in (await user("Session.ListExecutions")).executions] == [execution.id]
         await refuse()
-        assert await current(user, execution) == execution
+        assert await user.current(execution) == execution
         repeated = await user.answer(execution, {})
         assert (repeated.replayed, repeated.execution.steps[0].node_id) == (False, "deliver")
 

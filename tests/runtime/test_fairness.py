@@ -1,9 +1,9 @@
 import asyncio
 
-import asyncpg
 import grpc
 import pytest
 
+from tests.support.connections import connected
 from tests.support.flows import ask, assign, deliver, flow, pipeline, sleep, terminal
 from tests.support.servers import start_server
 from tests.support.users import new_user, status
@@ -61,24 +61,21 @@ async def test_a_cursor_from_a_history_that_was_rolled_back_is_refused(user, db)
 
 async def test_a_passing_database_error_is_no_failure_of_a_grant(postgres):
     url = await postgres.create_database()
-    async with start_server(url) as server, await new_user(server) as user:
+    async with start_server(url) as server, await new_user(server) as user, connected(url) as db:
         execution = await user.start(await user.put(flow(ask(), deliver({"a": None}))))
-        db = await asyncpg.connect(url)
         await db.execute("""
             create function deadlock() returns trigger language plpgsql as $$ begin raise deadlock_detected; end $$;
             create trigger once before insert on grants for each row execute function deadlock()""")
         with pytest.raises(grpc.aio.AioRpcError, match="UNAVAILABLE"):
             await user.answer(execution, {})
         await db.execute("drop trigger once on grants")
-        await db.close()
 
         assert (await user.answer(execution, {})).execution.steps[0].command
 
 
 async def test_a_database_that_cannot_hold_all_text_is_refused_at_start(postgres):
-    db = await asyncpg.connect(postgres.url)
-    await db.execute("create database latin template template0 encoding 'LATIN1' locale 'C'")
-    await db.close()
+    async with connected(postgres.url) as db:
+        await db.execute("create database latin template template0 encoding 'LATIN1' locale 'C'")
     with pytest.raises(StartupError, match="UTF8"):
         async with start_server(postgres.url.replace("/postgres?", "/latin?")):
             pass

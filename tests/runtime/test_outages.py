@@ -5,7 +5,6 @@ import json
 import signal
 from contextlib import nullcontext
 
-import aiohttp
 import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -16,9 +15,9 @@ from tests.chaos.relay import database_relay
 from tests.support.connections import connected, through_pgbouncer
 from tests.support.flows import ask, declare, deliver, pipeline, sleep, terminal
 from tests.support.servers import ServerProcess, start_server
-from tests.support.users import Refused, User, new_user, status
+from tests.support.users import Refused, first_step, new_user, status
 from tests.support.waiting import eventually
-from waypost.rpc.server import create_first_key
+from tests.support.web import http_status
 
 ASKING = pipeline(ask("one"), ask("two"), ask("three"), terminal())
 DELIVERY = pipeline(deliver({"a": "body"}), terminal(), variableRegistry={"body": declare("string", default="text")})
@@ -28,11 +27,6 @@ DELIVERY = pipeline(deliver({"a": "body"}), terminal(), variableRegistry={"body"
 def cluster():
     with own_cluster() as cluster:
         yield cluster
-
-
-async def http_status(url):
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
-        return response.status
 
 
 async def health_is(user, serving):
@@ -50,10 +44,6 @@ async def ending(call):
                 pass
         await call
     return Refused.of(caught.value)
-
-
-def step(execution):
-    return {"execution_id": execution.id, "step_id": execution.steps[0].id}
 
 
 @pytest.fixture(params=["killed", "silent", "killed behind PgBouncer"])
@@ -77,7 +67,7 @@ async def test_without_postgres_calls_are_unavailable_health_says_so_and_all_rec
     await eventually(lambda: health_is(user, serving=True))
     sleeper = (await user("Session.Start", workflow=napping)).execution
     calls = [
-        ("Session.Step", step(execution)),
+        ("Session.Step", first_step(execution)),
         ("Session.CurrentStep", {"execution_id": execution.id}),
         ("Session.Start", {"workflow": name, "request_id": "meanwhile"}),
         ("Session.Watch", {"execution_id": execution.id}),
@@ -94,7 +84,7 @@ async def test_without_postgres_calls_are_unavailable_health_says_so_and_all_rec
         assert await http_status(delivering.steps[0].delivery.url) == 503
 
     await eventually(lambda: health_is(user, serving=True))
-    assert (await user("Session.Step", **step(execution))).execution.steps[0].node_id == "two"
+    assert (await user("Session.Step", **first_step(execution))).execution.steps[0].node_id == "two"
     assert await http_status(delivering.steps[0].delivery.url) == 200
     assert status(await user.settle(sleeper)) == "completed"
 
@@ -107,16 +97,15 @@ async def test_a_commit_whose_reply_was_lost_is_found_by_the_repeat(server):
     ):
         execution = (await user.answer(await user.start(await user.put(ASKING)), {})).execution
         lost = relay.lose_commit()
-        assert (await user.refusal("Session.Step", **step(execution))).code == "UNAVAILABLE"
+        assert (await user.refusal("Session.Step", **first_step(execution))).code == "UNAVAILABLE"
         assert lost.done()
-        repeat = await user("Session.Step", **step(execution))
+        repeat = await user("Session.Step", **first_step(execution))
         assert (repeat.replayed, repeat.execution.steps[0].node_id) == (True, "three")
 
 
 async def test_sigterm_finishes_a_call_sends_waiting_ones_away_and_exits_0(postgres):
     url = await postgres.create_database()
-    key = await create_first_key(url, "ada", "owner")
-    async with ServerProcess(url) as process, User(process, key) as user, connected(url) as db:
+    async with ServerProcess(url) as process, await new_user(process) as user, connected(url) as db:
         name = await user.put(ASKING)
         held, idle = await user.start(name), await user.start(name)
         waiting = [
@@ -129,7 +118,7 @@ async def test_sigterm_finishes_a_call_sends_waiting_ones_away_and_exits_0(postg
 
         async with db.transaction():
             await db.execute("lock table journal in share mode")
-            answer = user.stream("Session.Step", **step(held))
+            answer = user.stream("Session.Step", **first_step(held))
             await eventually(
                 lambda: db.fetchval(
                     "select count(*) from pg_locks where relation = 'journal'::regclass and not granted"

@@ -124,6 +124,17 @@ async def test_the_folder_is_made_after_the_decision_and_confirmed_once(server, 
     assert folder.is_dir()
 
 
+async def test_a_confirmation_is_no_heartbeat(server, user):
+    project = await new_project(user, "mounted", fresh_folder(server))
+    first = (await project.start()).project
+    for name in ("running", "stopped"):
+        later = (await project("ReportContainer", **report(name))).project
+        assert (later.workspace_verified_at, later.workspace_status) == (
+            first.workspace_verified_at,
+            first.workspace_status,
+        )
+
+
 @pytest.mark.parametrize("image", ["", "--privileged", "a b", "a\0", "a\n", "a" * 513])
 async def test_an_image_is_one_word_and_no_option(user, image):
     assert (await (await new_project(user)).refusal("DecideImage", image=image)).code == "INVALID_ARGUMENT"

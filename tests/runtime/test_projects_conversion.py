@@ -92,6 +92,18 @@ async def test_an_unusable_folder_is_refused_with_a_lesson(project, new):
     assert await project.get() == before
 
 
+async def test_the_folder_is_made_before_the_transaction_begins(project, new, db, monkeypatch):
+    unlocked = []
+
+    async def prepare(self, row, prepare=Projects._prepare):
+        unlocked.extend(await db.fetch("select mode from projects where id = $1 for update skip locked", row.id))
+        await prepare(self, row)
+
+    monkeypatch.setattr(Projects, "_prepare", prepare)
+    await project("ConvertProject", **at("mounted", new))
+    assert len(unlocked) == 1 and new.is_dir()
+
+
 async def test_a_different_file_at_the_destination_is_never_overwritten(project, new):
     new.mkdir()
     (new / "permissions.json").write_text("{}")

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import Counter
 
-import aiohttp
 import grpc
 import pytest
 
@@ -13,6 +12,7 @@ from tests.support.flows import ask, chain, declare, deliver, each, pipeline, te
 from tests.support.servers import start_server
 from tests.support.users import Refused, new_user, status
 from tests.support.waiting import eventually
+from tests.support.web import http_status
 
 
 def asked(name, type="integer", **fields):
@@ -46,14 +46,10 @@ def verdict(reply):
     return reply.reason if isinstance(reply, Refused) else "replayed" if reply.replayed else "accepted"
 
 
-async def current(user, execution):
-    return (await user("Session.CurrentStep", execution_id=execution.id)).execution
-
-
 async def history(user, execution):
     """The events of an execution that has ended, which must have no gap."""
     events = [message.event for message in await user("Session.Watch", execution_id=execution.id)]
-    assert [event.sequence for event in events] == list(range(1, (await current(user, execution)).sequence + 1))
+    assert [event.sequence for event in events] == list(range(1, (await user.current(execution)).sequence + 1))
     return events
 
 
@@ -61,28 +57,23 @@ def answers(events):
     return [json.loads(event.payload_json)["answer"]["n"] for event in events if event.type == "step_answered"]
 
 
-async def download(url):
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
-        return response.status
-
-
 async def test_of_fifty_different_answers_through_two_replicas_one_wins(user, twin):
     name = await user.put(ONE_STEP)
     for _ in range(4):
         execution = await user.start(name)
-        await current(twin, execution)
+        await twin.current(execution)
         replies = await asyncio.gather(*(outcome((user, twin)[n % 2].answer(execution, {"n": n})) for n in range(50)))
         verdicts = [verdict(reply) for reply in replies]
         assert Counter(verdicts) == {"accepted": 1, "STEP_ALREADY_ANSWERED": 49}
         winner = verdicts.index("accepted")
         assert answers(await history(user, execution)) == [winner]
         for caller in (user, twin):
-            assert json.loads((await current(caller, execution)).artifacts_json) == {"a": winner}
+            assert json.loads((await caller.current(execution)).artifacts_json) == {"a": winner}
 
 
 async def test_of_fifty_equal_answers_one_is_applied_and_the_rest_are_repeats(user, twin):
     execution = await user.start(await user.put(TWO_STEPS))
-    await current(twin, execution)
+    await twin.current(execution)
     replies = await asyncio.gather(*((user, twin)[n % 2].answer(execution, {"n": 7}) for n in range(50)))
     assert Counter(map(verdict, replies)) == {"accepted": 1, "replayed": 49}
     assert len({(reply.execution.sequence, reply.execution.steps[0].id) for reply in replies}) == 1
@@ -101,7 +92,7 @@ async def test_answers_to_sibling_branches_through_two_replicas_all_land(user, t
     replies = await asyncio.gather(*((user, twin)[n % 2].answer(execution, {"n": n}, n) for n in range(16)))
     assert Counter(map(verdict, replies)) == {"accepted": 16}
     assert sorted(answers(await history(user, execution))) == list(range(16))
-    assert json.loads((await current(twin, execution)).artifacts_json) == {"a": list(range(16))}
+    assert json.loads((await twin.current(execution)).artifacts_json) == {"a": list(range(16))}
 
 
 @pytest.mark.parametrize("definition", [ONE_STEP, TWO_STEPS], ids=["last step", "earlier step"])
@@ -109,7 +100,7 @@ async def test_cancel_against_answer_leaves_state_and_journal_agreeing(user, twi
     name = await user.put(definition)
     for n in range(40):
         execution = await user.start(name)
-        await current(twin, execution)
+        await twin.current(execution)
         calls = [user.answer(execution, {"n": n}), twin("Session.Cancel", execution_id=execution.id)]
         order = 1 if n % 2 else -1
         answered, cancelled = (await asyncio.gather(*map(outcome, calls[::order])))[::order]
@@ -121,7 +112,7 @@ async def test_cancel_against_answer_leaves_state_and_journal_agreeing(user, twi
         assert answers(events) == [n] * took_answer
         assert [event.sequence for event in events if event.type == "session_cancelled"] == [len(events)] * took_cancel
         for caller in (user, twin):
-            assert status(await current(caller, execution)) == ("cancelled" if took_cancel else "completed")
+            assert status(await caller.current(execution)) == ("cancelled" if took_cancel else "completed")
 
 
 @pytest.fixture(params=[TWO_STEPS, IN_A_BRANCH], ids=["at the root", "in a branch"])
@@ -145,7 +136,7 @@ async def test_a_stale_replica_never_shows_an_old_step(user, stale, method):
 async def test_a_stale_replica_knows_that_the_old_step_is_answered(user, stale, answer, expected):
     old, new = stale
     assert verdict(await outcome(user.answer(old, answer))) == expected
-    assert (await current(user, old)).sequence == new.sequence
+    assert (await user.current(old)).sequence == new.sequence
 
 
 async def test_a_stale_replica_judges_an_answer_by_the_step_that_is_open_now(user, stale):
@@ -163,9 +154,9 @@ async def test_a_stale_replica_accepts_an_answer_to_a_step_that_it_never_saw(use
 async def test_a_stale_replica_refuses_the_url_of_a_closed_step(user, twin, ending):
     execution = await user.start(await user.put(DELIVERY))
     url = execution.steps[0].delivery.url
-    assert await download(url) == 200
+    assert await http_status(url) == 200
     await (twin.answer(execution, {}) if ending == "answer" else twin("Session.Cancel", execution_id=execution.id))
-    assert await download(url) == 401
+    assert await http_status(url) == 401
     assert (await user.refusal("Materialize.GetFiles", execution_id=execution.id)).reason == "DELIVERY_REFUSED"
 
 
@@ -221,7 +212,8 @@ async def test_a_thousand_calls_with_tiny_deadlines_leave_the_pool_whole_and_not
 
         await eventually(nothing_open)
         database = server.service.runtime.db
-        async with asyncio.timeout(30), database.transaction(), database.transaction(), database.transaction():
+        # All three connections at once. Transactions may have only one of them.
+        async with asyncio.timeout(30), database.transaction(), database._pool.acquire(), database._pool.acquire():
             pass
         for execution in waiting:
             second = (await user.answer(execution, {"n": 1})).execution

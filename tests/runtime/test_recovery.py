@@ -3,9 +3,9 @@
 import json
 from types import SimpleNamespace
 
-import asyncpg
 import pytest
 
+from tests.support.connections import connected
 from tests.support.flows import ask, assign, call, fail, guard, pipeline, terminal
 from tests.support.servers import ServerProcess
 from tests.support.users import new_user, status
@@ -53,38 +53,33 @@ async def crash(postgres):
         counting = (await user("Session.Start", workflow=name, input_json='{"n": 0}')).execution
         await server.kill()
 
-        db = await asyncpg.connect(server.database_url)
-        assert await db.fetchval("select count(*) from executions where status = 'running'") == 2
-        # The hour of the retry pause passes while no server runs.
-        await db.execute(
-            r"""update parts
-                set body = convert_to(regexp_replace(convert_from(body, 'utf8'), '"due":[\d.]+', '"due":1'), 'utf8')
-                where execution_id = $1""",
-            retrying.id,
-        )
-        await db.execute("update executions set due_at = now() where id = $1", retrying.id)
-        await db.close()
+        async with connected(server.database_url) as db:
+            assert await db.fetchval("select count(*) from executions where status = 'running'") == 2
+            # The hour of the retry pause passes while no server runs.
+            await db.execute(
+                r"""update parts
+                    set body = convert_to(regexp_replace(convert_from(body, 'utf8'), '"due":[\d.]+', '"due":1'), 'utf8')
+                    where execution_id = $1""",
+                retrying.id,
+            )
+            await db.execute("update executions set due_at = now() where id = $1", retrying.id)
         await server.start()
         yield SimpleNamespace(
             user=user.on(server), deep=deep, answered=answered, retrying=retrying, paused=paused, counting=counting
         )
 
 
-async def stopped(user, execution):
-    return (await user("Session.CurrentStep", execution_id=execution.id, wait=True)).execution
-
-
 async def test_a_wait_three_levels_deep_goes_on_and_no_answered_step_is_asked_again(crash):
-    [step] = (await stopped(crash.user, crash.deep)).steps
+    [step] = (await crash.user.current(crash.deep, wait=True)).steps
     assert step == crash.answered.steps[0]
     assert (step.node_id, step.session_id) == ("b", f"{crash.deep.id}:go:go:go")
     assert (await crash.user.answer(crash.deep, {"n": 3})).replayed
     await crash.user.answer(crash.answered, {"n": 4})
-    assert json.loads((await stopped(crash.user, crash.deep)).artifacts_json) == {"sum": 7}
+    assert json.loads((await crash.user.current(crash.deep, wait=True)).artifacts_json) == {"sum": 7}
 
 
 async def test_a_retry_pause_ends_and_keeps_its_count(crash):
-    assert json.loads((await stopped(crash.user, crash.retrying)).artifacts_json) == {"a": 5}
+    assert json.loads((await crash.user.current(crash.retrying, wait=True)).artifacts_json) == {"a": 5}
     types = [it.event.type for it in await crash.user("Session.Watch", execution_id=crash.retrying.id)]
     assert [types.count(type) for type in ("step_opened", "stage_failed", "node_retry")] == [1, 2, 1]
 
@@ -93,12 +88,12 @@ async def test_a_paused_execution_keeps_its_place_edits_and_breakpoints(crash):
     held = await crash.user("Session.Debug", execution_id=crash.paused.id)
     assert (status(held.execution), held.position.graph, json.loads(held.variables_json)) == ("paused", "two", {"x": 1})
     await crash.user("Session.Debug", execution_id=crash.paused.id, action="DEBUG_ACTION_CONTINUE")
-    assert status(await stopped(crash.user, crash.paused)) == "paused"
+    assert status(await crash.user.current(crash.paused, wait=True)) == "paused"
     assert (await crash.user("Session.Debug", execution_id=crash.paused.id)).position.node_id == "a"
 
 
 async def test_a_long_automatic_run_goes_on_and_counts_each_node_once(crash):
-    ended = await stopped(crash.user, crash.counting)
+    ended = await crash.user.current(crash.counting, wait=True)
     assert json.loads(ended.artifacts_json) == {"n": ROUNDS}
     assert json.loads(ended.meters_json)["steps"] == 2 * ROUNDS + 1
 
@@ -111,7 +106,7 @@ async def test_a_runaway_recursion_spends_its_budget_while_others_are_answered(u
     assert status((await other_user.answer(other, {})).execution) == "completed"
     [listed] = (await user("Session.ListExecutions")).executions
     assert status(listed) == "running"
-    ended = await stopped(user, runaway)
+    ended = await user.current(runaway, wait=True)
     assert status(ended) == "budget_exceeded"
     assert json.loads(ended.result_json) == {
         "status": "budget_exceeded",

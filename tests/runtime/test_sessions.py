@@ -19,10 +19,6 @@ SURVEY = flow(
 )
 
 
-async def current(user, execution):
-    return (await user("Session.CurrentStep", execution_id=execution.id)).execution
-
-
 async def step(user, execution, text):
     return await user("Session.Step", execution_id=execution.id, step_id=execution.steps[0].id, input_json=text)
 
@@ -75,7 +71,7 @@ async def test_json_comes_back_from_the_database_as_it_was_sent(user, replica, s
 async def test_reading_and_a_rejected_answer_leave_the_step_as_it_was(user, started):
     rejected = await user.answer(started, {"other": 1, "execution_note": "not kept"})
     assert [violation.path for violation in rejected.violations] == ["$.other"]
-    assert rejected.execution == await current(user, started) == started
+    assert rejected.execution == await user.current(started) == started
     assert (await user.answer(started, {})).execution.steps[0].node_id == "second"
 
 
@@ -104,7 +100,7 @@ async def test_a_repeat_does_not_answer_the_next_visit_of_the_same_node(user):
 async def test_a_different_answer_to_a_used_step_is_refused(user, started, other):
     accepted = (await user.answer(started, {"value": 1})).execution
     assert await refused_step(user, started, other) == ("FAILED_PRECONDITION", "STEP_ALREADY_ANSWERED")
-    assert await current(user, started) == accepted
+    assert await user.current(started) == accepted
 
 
 @pytest.mark.parametrize(
@@ -126,7 +122,7 @@ async def test_a_different_answer_to_a_used_step_is_refused(user, started, other
 )
 async def test_a_bad_step_is_refused_by_reason_and_changes_nothing(user, started, fields, reason):
     assert (await refused_step(user, started, **fields))[1] == reason
-    assert await current(user, started) == started
+    assert await user.current(started) == started
 
 
 async def test_a_step_id_of_another_execution_answers_nothing(user, started):
@@ -185,7 +181,7 @@ async def test_a_cancel_is_final_and_safe_to_repeat(user, started):
 async def test_a_completed_execution_cannot_be_cancelled(user):
     execution = await user.start(await user.put(flow()))
     assert (await user.refusal("Session.Cancel", execution_id=execution.id)).reason == "EXECUTION_ENDED"
-    assert status(await current(user, execution)) == "completed"
+    assert status(await user.current(execution)) == "completed"
 
 
 async def test_a_waiting_execution_has_no_result_and_nothing_to_resume(user, started):
@@ -265,7 +261,7 @@ async def test_another_users_execution_answers_as_an_absent_one(user, other_user
     assert (absent.code, absent.reason) == ("NOT_FOUND", "EXECUTION_NOT_FOUND")
     for stranger in (other_user, other_user.on(replica)):  # Only the first has it in its cache.
         assert await stranger.refusal(f"Session.{call}", execution_id=started.id, **fields) == absent
-    assert await current(user, started) == started
+    assert await user.current(started) == started
 
 
 async def test_a_list_never_shows_another_users_executions(user, other_user):

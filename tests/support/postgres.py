@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import asyncpg
+from tests.support.connections import connected
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,6 @@ class Postgres:
     async def create_database(self):
         """Makes an empty database, and returns its URL."""
         name = f"test_{uuid.uuid4().hex}"
-        connection = await asyncpg.connect(self.url)
-        try:
+        async with connected(self.url) as connection:
             await connection.execute(f"CREATE DATABASE {name}")
-        finally:
-            await connection.close()
         return urlsplit(self.url)._replace(path=f"/{name}").geturl()

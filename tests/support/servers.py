@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.support.waiting import eventually
 from waypost.hosting.cluster import embedded_database
-from waypost.settings import load_settings
+from waypost.settings import StartupError, load_settings
 
 WAYPOST = str(Path(sys.executable).with_name("waypost"))
 
@@ -96,22 +96,38 @@ class ServerProcess:
     async def kill(self):
         await self.stop(signal.SIGKILL)
 
-    async def restart(self):
-        """Stops it if it still runs, and starts it again."""
-        await self.stop()
-        await self.start()
-
     async def create_key(self, user, role="owner"):
+        """Straight in the database if its URL is known, which saves starting a process."""
+        from waypost.rpc.server import create_first_key
+
+        if self.database_url:
+            return await create_first_key(self.database_url, user, role)
+        return await self.create_key_by_command(user, role)
+
+    async def create_key_by_command(self, user, role="owner"):
         command = [WAYPOST, "keys", "create", "--user", user, "--role", role]
         made = await asyncio.to_thread(subprocess.run, command, env=self.env, capture_output=True, text=True)
         assert made.returncode == 0, made.stderr
         return made.stdout.strip()
 
     async def close(self):
-        if self.process and await self.stop() == -signal.SIGKILL and not self.database_url:
-            await asyncio.to_thread(self._stop_orphaned_database)
-        self._folder.cleanup()
+        with self._folder:
+            if self.process is None:
+                return
+            try:
+                await self.stop()
+            finally:
+                await self.kill()  # Does nothing unless it hangs.
+                await asyncio.to_thread(self._stop_orphaned_database)
 
     def _stop_orphaned_database(self):
-        with embedded_database(self.settings.data_dir):
-            pass
+        """However the server ended, a Postgres that it left is stopped by the next owner of the data folder."""
+        data_dir = self.settings.data_dir
+        if not (data_dir / "postgres/data/postmaster.pid").exists():
+            return
+        try:
+            with embedded_database(data_dir):
+                pass
+        except StartupError as error:
+            if "another `waypost serve`" not in str(error):
+                raise

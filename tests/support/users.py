@@ -34,6 +34,11 @@ def status(execution):
     return ExecutionStatus.Name(execution.status).removeprefix("EXECUTION_STATUS_").lower()
 
 
+def first_step(execution):
+    """The fields by which a request names the first open step."""
+    return {"execution_id": execution.id, "step_id": execution.steps[0].id}
+
+
 async def new_user(server, role="owner"):
     """A user that no other test knows, on a server in this process or a ServerProcess. Use it with `async with`."""
     name = f"u{uuid.uuid4().hex[:12]}"
@@ -115,9 +120,12 @@ class User:
         started = await self("Session.Start", **{"workflow": name, "input_json": _text(variables)} | fields)
         return await self.settle(started.execution)
 
+    async def current(self, execution, **fields):
+        return (await self("Session.CurrentStep", execution_id=execution.id, **fields)).execution
+
     async def settle(self, execution):
         async def settled():
-            current = (await self("Session.CurrentStep", execution_id=execution.id)).execution
+            current = await self.current(execution)
             return status(current) != "running" and current
 
         return await eventually(settled, TIMEOUT) if status(execution) == "running" else execution
