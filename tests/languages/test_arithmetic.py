@@ -1,3 +1,5 @@
+"""The statements of an expression node."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

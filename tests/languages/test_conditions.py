@@ -1,3 +1,5 @@
+"""Structured conditions."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

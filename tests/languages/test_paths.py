@@ -1,3 +1,5 @@
+"""Paths that lead into variables."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

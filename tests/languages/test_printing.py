@@ -1,3 +1,5 @@
+"""How values are written as text."""
+
 import pytest
 
 from waypost.languages.printing import UNDEFINED, print_number, print_value, spells

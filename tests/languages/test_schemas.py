@@ -1,3 +1,5 @@
+"""JSON Schemas, and the violations that an answer is told."""
+
 import json
 import re
 

@@ -1,3 +1,5 @@
+"""The template language of directives and files."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""JSON values: reading, writing and their limits."""
+
 import json
 import math
 

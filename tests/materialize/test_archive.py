@@ -1,3 +1,5 @@
+"""The tar that a delivery is packed in."""
+
 import io
 import subprocess
 import tarfile

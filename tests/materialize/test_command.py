@@ -1,3 +1,5 @@
+"""The shell command and the directive of a materialize step."""
+
 import os
 import subprocess
 

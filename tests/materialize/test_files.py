@@ -1,3 +1,5 @@
+"""Rendering the files of a delivery, within their limits."""
+
 import pytest
 
 from waypost.languages.faults import Fault

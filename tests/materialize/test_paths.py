@@ -1,3 +1,5 @@
+"""The rules for a delivery's paths and its destination."""
+
 import pytest
 
 from waypost.languages.faults import Fault

@@ -1,3 +1,5 @@
+"""The table of node types."""
+
 import re
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""One user's load holds up no other, and a database in a bad state is met with a clear refusal."""
+
 import asyncio
 
 import grpc

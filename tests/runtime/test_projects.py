@@ -1,3 +1,5 @@
+"""A project's folder, container and permissions, through ProjectService."""
+
 import asyncio
 import os
 import tempfile

@@ -1,3 +1,5 @@
+"""Moving a project to another mode or folder, under faults and races."""
+
 import asyncio
 import errno
 import os

@@ -1,3 +1,5 @@
+"""Executions that run in a project."""
+
 import asyncio
 import subprocess
 

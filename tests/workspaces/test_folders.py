@@ -1,3 +1,5 @@
+"""Making a project's folder, and the named ways in which that fails."""
+
 import errno
 import os
 

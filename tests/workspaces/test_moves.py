@@ -1,3 +1,5 @@
+"""Moving the permissions file."""
+
 from uuid import uuid4
 
 from waypost.workspaces.moves import Move

@@ -1,3 +1,5 @@
+"""The rules for a workspace path, which read no disk."""
+
 from uuid import UUID
 
 import pytest

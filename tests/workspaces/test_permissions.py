@@ -1,3 +1,5 @@
+"""The permissions file."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""The base and the managed root, as checked at start."""
+
 import sys
 from pathlib import Path
 
