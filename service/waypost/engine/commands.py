@@ -4,7 +4,7 @@ from waypost.engine import debugger, failures
 from waypost.engine.frames import RESUME, ROOT, STEPS, Frame, Wait
 from waypost.engine.graph import Shown, Workflow
 from waypost.engine.notebook import Notebook
-from waypost.engine.run import Run
+from waypost.engine.run import Run, TaskResult
 from waypost.engine.state import State, Status
 from waypost.engine.variables import Variables
 from waypost.engine.world import Notes
@@ -146,16 +146,7 @@ def cancel(run: Run, reason: str) -> None:
     run.finish(Status.CANCELLED, None)
 
 
-def report_task(
-    run: Run,
-    frame: Frame,
-    outputs: dict[str, Json],
-    charges: dict[str, float],
-    error: tuple[str, str] | None = None,
-    *,
-    timed_out: bool = False,
-) -> None:
-    """Take a task's outputs, or its error's name and message. A frozen frame keeps them until it is thawed."""
+def report_task(run: Run, frame: Frame, result: TaskResult) -> None:
+    """A frozen frame keeps the result until it is thawed."""
     assert frame.wait
-    report = {"outputs": outputs, "charges": charges, "error": error, "timed_out": timed_out}
-    deliver(run, frame, report | {"reserved": frame.wait.reserved})
+    deliver(run, frame, {**result, "reserved": frame.wait.reserved})

@@ -1,7 +1,7 @@
 """The loop that moves frames from node to node. It never recurses, so depth costs heap and nothing else."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NotRequired, TypeAlias, TypedDict
 
 import msgspec
 
@@ -33,6 +33,18 @@ class Task(NamedTuple):
     timeout_seconds: float
     lease_seconds: float
     max_deliveries: int
+
+
+class TaskResult(TypedDict):
+    """How a task ended. It is stored in its frame's inbox until it is applied."""
+
+    outputs: dict[str, Json]
+    charges: dict[str, float]
+    error: tuple[str, str] | None
+    """Its name and message."""
+    timed_out: bool
+    reserved: NotRequired[dict[str, float]]
+    """What was charged when the task opened. Absent once the charges are settled."""
 
 
 class Receipt(NamedTuple):

@@ -6,7 +6,7 @@ from waypost.engine import budget
 from waypost.engine.frames import Frame, Phase, Wait, Waits
 from waypost.engine.graph import PARKED, Next
 from waypost.engine.policy import MAX_SECONDS
-from waypost.engine.run import Run, Task
+from waypost.engine.run import Run, Task, TaskResult
 from waypost.languages.cel import Allowance, Expression, compile_cel
 from waypost.languages.faults import Fault, shorten, suggest
 from waypost.languages.types import describe
@@ -187,19 +187,18 @@ class Stage(WorkflowNode[StageFields]):
         return run.wait(frame, wait)
 
     def resume(self, run: Run, frame: Frame) -> Next:
-        report = frame.inbox
+        report: TaskResult = frame.inbox
         if "reserved" in report:  # Otherwise only storing the outputs failed, and a Resume repeats just that.
             fault = Fault(*report["error"]) if report["error"] else self._broken_promise(report["outputs"])
             if fault and report["timed_out"]:
                 run.emit("stage_timeout", frame, self.named)
             elif fault:
                 self._failed(run, frame, fault)
-            self._charge(run, frame, report["charges"], report["reserved"])
+            self._charge(run, frame, report["charges"], report.pop("reserved"))
             if fault:
                 frame.rewind()
                 raise fault
             run.emit("stage_completed", frame, self.named)
-            frame.inbox = {"outputs": report["outputs"]}
         return self._store(frame, report["outputs"])
 
     def _broken_promise(self, outputs: dict[str, Json]) -> Fault | None:

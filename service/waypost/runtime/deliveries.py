@@ -21,7 +21,7 @@ from waypost.materialize.files import MAX_CONTEXT_BYTES, File
 from waypost.nodes.materialize import Materialize
 from waypost.runtime import notes
 from waypost.runtime.copies import Copy
-from waypost.runtime.executor import Executor
+from waypost.runtime.executor import BURST_SECONDS, Executor
 from waypost.runtime.keys import Caller
 from waypost.runtime.sessions import own_id
 from waypost.runtime.turns import Gathering
@@ -48,6 +48,7 @@ class Deliveries:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
         self._turn, self._gathering = asyncio.Lock(), Gathering()
+        self._burst_ends = 0.0
         self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
             _RECENT_BYTES, lambda entry: len(entry[0])
         )
@@ -120,8 +121,11 @@ class Deliveries:
         graph, node = _counterpart(current, visit)
 
         async def render(note: NoteReader) -> list[File]:
-            async with self._turn:  # One for each turn of the event loop, however many were checked together.
-                await asyncio.sleep(0)
+            async with self._turn:
+                # However many grants were checked together, their files keep the event loop for only a burst.
+                if self._db.now() > self._burst_ends:
+                    await asyncio.sleep(0)
+                    self._burst_ends = self._db.now() + BURST_SECONDS
                 return node.files.render(_scope(visit, graph, note))
 
         try:

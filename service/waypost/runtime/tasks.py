@@ -9,7 +9,7 @@ import msgspec
 
 from waypost.engine import commands
 from waypost.engine.frames import Waits
-from waypost.engine.run import Receipt, Run
+from waypost.engine.run import Receipt, Run, TaskResult
 from waypost.errors import Reason, Refusal
 from waypost.languages.faults import SourceError, shorten
 from waypost.languages.values import Json
@@ -54,12 +54,10 @@ class Delivery(NamedTuple):
     arguments: str
 
 
-class _Result(NamedTuple):
-    outputs: dict[str, Json]
-    charges: dict[str, float]
-    error: tuple[str, str] | None = None
-    """Its name and message."""
-    timed_out: bool = False
+def _result(
+    outputs: dict[str, Json], charges: dict[str, float], error: tuple[str, str] | None = None, timed_out: bool = False
+) -> TaskResult:
+    return {"outputs": outputs, "charges": charges, "error": error, "timed_out": timed_out}
 
 
 class Tasks:
@@ -113,26 +111,26 @@ class Tasks:
     async def complete(self, caller: Caller, lease: str, outputs_json: str, charges: dict[str, float]) -> bool:
         """True if this was a repeat."""
         return await self._report(
-            caller, Lease.read(lease), _Result(read_object("outputs_json", outputs_json), charges)
+            caller, Lease.read(lease), _result(read_object("outputs_json", outputs_json), charges)
         )
 
     async def fail(self, caller: Caller, lease: str, name: str, message: str, charges: dict[str, float]) -> bool:
         error = (read_name("error_name", name or "RuntimeError"), shorten(message, 1500))
-        return await self._report(caller, Lease.read(lease), _Result({}, charges, error))
+        return await self._report(caller, Lease.read(lease), _result({}, charges, error))
 
     async def give_up(self, task: Spent) -> None:
         """Fail a task that has timed out, or has had its last delivery."""
         lost = ("WorkerLostError", f"the lease ended on all {task.deliveries} deliveries of the task")
         error = ("TimeoutError", "") if task.timed_out else lost
-        await self._apply(task.execution_id, task.user_id, task.id, b"lapsed", _Result({}, {}, error, task.timed_out))
+        await self._apply(task.execution_id, task.user_id, task.id, b"lapsed", _result({}, {}, error, task.timed_out))
 
-    async def _report(self, caller: Caller, lease: Lease, result: _Result) -> bool:
+    async def _report(self, caller: Caller, lease: Lease, result: TaskResult) -> bool:
         try:
-            check_charges(result.charges)
+            check_charges(result["charges"])
         except SourceError as problem:
             raise Refusal(Reason.INVALID_REQUEST, f"charges: {problem}") from None
         id = lease.execution_id
-        fingerprint = digest(caller.user_id, lease.token, result.outputs, result.charges, result.error)
+        fingerprint = digest(caller.user_id, lease.token, result)
         # If the lease ends between this check and the commit, the revision still lets only one result in.
         held = await tasks.is_held(self._db, id, lease.task_id, caller.user_id, lease.token)
         if held and await self._apply(id, caller.user_id, lease.task_id, fingerprint, result):
@@ -141,13 +139,13 @@ class Tasks:
             return True
         raise Refusal(Reason.LEASE_LOST, "the lease has ended or the task is closed; drop the result, and poll again")
 
-    async def _apply(self, id: UUID, user_id: int, task_id: str, fingerprint: bytes, result: _Result) -> bool:
+    async def _apply(self, id: UUID, user_id: int, task_id: str, fingerprint: bytes, result: TaskResult) -> bool:
         def command(run: Run) -> bool:
             frame = run.state.waits.get(task_id)
             if frame is None or frame.wait is None or frame.wait.kind is not Waits.TASK:
                 return False
             run.receipt = Receipt(task_id, fingerprint, frame.place.origin.branch)
-            commands.report_task(run, frame, result.outputs, result.charges, result.error, timed_out=result.timed_out)
+            commands.report_task(run, frame, result)
             return True
 
         return (await self._executor.run(Job(id, user_id, command)))[0]

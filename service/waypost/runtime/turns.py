@@ -12,7 +12,8 @@ from waypost.errors import Reason, Refusal
 _Key = TypeVar("_Key", bound=Hashable)
 _Result = TypeVar("_Result")
 _Levels = Callable[[Sequence[_Key]], Awaitable[Mapping[_Key, int]]]
-_RECENT_CALLS, _RECENT_SECONDS = 40, 0.1
+_RECENT_CALLS, _LARGEST_GROUP = 64, 16
+_LOAD_CALLS, _LOAD_SECONDS = 12, 0.03
 """Fewer calls than this in so long is no load, and none waits for another."""
 _SECONDS_EACH = 0.001
 _POLL_SECONDS = 0.05
@@ -63,16 +64,16 @@ class Gathering:
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
         self._group: list[asyncio.Future[None]] = []
         self._alarm: asyncio.TimerHandle | None = None
-        self._wanted = self._most = 2
+        self._wanted, self._most = 2, 8
 
     def join(self, execution_id: UUID) -> asyncio.Future[None] | None:
         """What to wait for, if anything."""
         recent, now = self._recent, self._loop.time()
         recent.append((now, execution_id.int))
         if not self._group:
-            if len(recent) < _RECENT_CALLS or now - recent[0][0] > _RECENT_SECONDS:
+            if len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
                 return None
-            self._wanted = min(len({id for _, id in recent}) * 3 // 8, self._most)
+            self._wanted = min(len({id for _, id in recent}) // 2, self._most)
             if self._wanted < 2:
                 return None
             self._alarm = self._loop.call_later(self._wanted * _SECONDS_EACH, self._release)
@@ -85,7 +86,11 @@ class Gathering:
         assert self._alarm
         self._alarm.cancel()
         group, self._group = self._group, []
-        self._most = min(self._most + 1, _RECENT_CALLS) if len(group) >= self._wanted else max(len(group), 2)
+        self._most = (
+            min(self._most * 3 // 2, _LARGEST_GROUP)
+            if len(group) >= self._wanted
+            else max(len(group), self._most // 2, 2)
+        )
         for turn in group:
             if not turn.done():
                 turn.set_result(None)
