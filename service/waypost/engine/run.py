@@ -113,7 +113,8 @@ class Run:
         state, head = self.state, self.state.head
         try:
             # Those that shrank come first, so that the total is past the limit only if it ends there.
-            for frame in sorted(state.changed.values(), key=lambda it: budget.weight(it) > it.weight):
+            changed = state.changed.values()
+            for frame in sorted(changed, key=lambda it: budget.weight(it) > it.weight) if len(changed) > 1 else changed:
                 budget.reweigh(state, frame)
         except Exceeded as exceeded:
             self.exceed(exceeded, None)

@@ -2,6 +2,7 @@
 
 import tarfile
 from collections.abc import Sequence
+from functools import lru_cache
 
 from waypost.materialize.files import File
 
@@ -13,9 +14,15 @@ def build_archive(files: Sequence[File]) -> bytes:
     """Regular files in the order given, with no entries for directories."""
     pieces = []
     for file in files:
-        member = tarfile.TarInfo(file.path)
-        member.size, member.mode, member.mtime = len(file.content), 0o644, _MODIFIED
+        size = len(file.content)
         # TarFile would copy each body twice more, 16 KiB at a time.
-        pieces += [member.tobuf(tarfile.PAX_FORMAT, "utf-8"), file.content, bytes(-member.size % tarfile.BLOCKSIZE)]
+        pieces += [_header(file.path, size), file.content, bytes(-size % tarfile.BLOCKSIZE)]
     pieces.append(bytes(2 * tarfile.BLOCKSIZE))
     return b"".join([*pieces, bytes(-sum(map(len, pieces)) % tarfile.RECORDSIZE)])
+
+
+@lru_cache(1024)
+def _header(path: str, size: int) -> bytes:
+    member = tarfile.TarInfo(path)
+    member.size, member.mode, member.mtime = size, 0o644, _MODIFIED
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8")

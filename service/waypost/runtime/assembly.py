@@ -63,9 +63,9 @@ class Runtime:
                 assert identity.project_id
                 return await self.projects.provide(identity.user_id, identity.project_id, image)
 
-    def _committed(self, write: Write, due: float | None) -> None:
+    def _committed(self, write: Write) -> None:
         identity = write.identity
-        self._scheduler.plan(identity.id, identity.user_id, due)
+        self._scheduler.plan(identity.id, identity.user_id, write.own_due)
         self._progress.raise_to(identity.id, write.changes.sequence)
         self._activity.raise_to(identity.user_id, 1)
         if opened := write.changes.opened_tasks:

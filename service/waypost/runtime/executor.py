@@ -90,9 +90,9 @@ class Executor:
         copies: Copies,
         archive_url: str,
         find: Callable[[Identity, Question[Any]], Awaitable[Any]],
-        committed: Callable[[Write, float | None], object],
+        committed: Callable[[Write], None],
     ) -> None:
-        """`find` answers the engine's questions. `committed` hears of each write, and when its execution is due."""
+        """`find` answers the engine's questions. `committed` hears of each write."""
         self._db, self._copies, self._archive_url, self._find, self._committed = (
             db,
             copies,
@@ -100,7 +100,7 @@ class Executor:
             find,
             committed,
         )
-        self._committer, self._gathering = Committer(db), Gathering()
+        self._committer, self._gathering = Committer(db, self._announce), Gathering()
         self._lanes, self._notes_lanes = Lanes[UUID](), Lanes[int]()
 
     async def read(self, id: UUID, user_id: int, nonce: int, reader: Callable[[Copy], _Outcome]) -> _Outcome:
@@ -245,10 +245,11 @@ class Executor:
             job.request,
             notebook if notebook and notebook.changed else None,
             attempt.project_revision,
+            due,
         )
         attempt.copy, copy.spoiled = copy, changes.parts.keys()
         try:
-            await self._store(write, due)
+            await self._committer.commit(write)
         except StatementFailed as failure:
             log.error("commit failed", execution_id=view.id, cause=failure.cause)
             if not view.grants:
@@ -258,22 +259,12 @@ class Executor:
         copy.sequence, copy.nonce, copy.spoiled = changes.sequence, write.nonce, None
         return view
 
-    async def _store(self, write: Write, due: float | None) -> None:
-        commit = self._committer.commit(write)
-        try:
-            await asyncio.shield(commit)
-        except asyncio.CancelledError:
-            # The caller has given up, but the commit goes on, and its repeat will find it.
-            commit.add_done_callback(lambda _: commit.cancelled() or commit.exception() or self._announce(write, due))
-            raise
-        self._announce(write, due)
-
-    def _announce(self, write: Write, due: float | None) -> object:
+    def _announce(self, write: Write) -> None:
         _COMMITS.inc()
         if write.status in _STOPPED:
             it = write.identity
             log.info("execution stopped", execution_id=str(it.id), workflow=it.workflow, status=str(write.status))
-        return self._committed(write, due)
+        self._committed(write)
 
 
 _STOPPED = ENDED | {Status.FAILED}

@@ -51,6 +51,8 @@ class Write(Struct):
     request: Request | None = None
     notebook: Notebook | None = None
     project_revision: int = 0
+    own_due: float | None = None
+    """When this replica should move it on. `due` leaves it time to, before another does."""
 
 
 class _Clause(Struct, frozen=True, eq=False):
@@ -182,12 +184,14 @@ _EXTRAS = (
 
 
 @cache
-def _statement(clauses: tuple[_Clause, ...]) -> str:
+def _statement(clauses: tuple[_Clause, ...], is_one_row: bool) -> str:
+    """One row alone, which is a small step with no company, is passed as plain values."""
     numbers, texts = count(1), []
+    form = "${}::{} as {}" if is_one_row else "unnest(${}::{}[]) as {}"
     for clause in clauses:
         # In a select list, unnest streams. In a from clause, each array would first be copied to a store of its own.
         columns = (column.split() for column in clause.columns.split(", "))
-        arrays = ", ".join(f"unnest(${next(numbers)}::{type}[]) as {name}" for name, type in columns)
+        arrays = ", ".join(form.format(next(numbers), type, name) for name, type in columns)
         texts.append(clause.statement.format(rows=f"(select {arrays}) r"))
     return f"with {', '.join(texts)} select nonce from moved"
 
@@ -200,14 +204,18 @@ async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None
         if rows := [row for write in sources for row in clause.rows(write)]:
             clauses.append(clause)
             arrays += zip(*rows, strict=True)
-    stored = {row[0] for row in await db.fetch(_statement(tuple(clauses)), *arrays)}
+    is_one_row = len(writes) == len(clauses) == 1
+    arguments = [array[0] for array in arrays] if is_one_row else arrays
+    stored = {row[0] for row in await db.fetch(_statement(tuple(clauses), is_one_row), *arguments)}
     return [None if write.nonce in stored else Conflict() for write in writes]
 
 
 class Committer:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._shared = Batcher[Write, None](db, _store)
+    """A commit goes on if its caller gives up, and `announce` hears of it all the same."""
+
+    def __init__(self, db: Database, announce: Callable[[Write], None] = lambda write: None) -> None:
+        self._db, self._announce = db, announce
+        self._shared = Batcher[Write, None](db, self._commit_together)
         self._alone: set[asyncio.Task[None]] = set()
 
     def commit(self, write: Write) -> asyncio.Future[None]:
@@ -217,12 +225,19 @@ class Committer:
         task = asyncio.create_task(self._commit_alone(write))
         self._alone.add(task)
         task.add_done_callback(self._alone.remove)
-        return task
+        return asyncio.shield(task)
 
     async def close(self) -> None:
         await self._shared.close()
         for task in self._alone:
             task.cancel()
+
+    async def _commit_together(self, db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
+        conflicts = await _store(db, writes)
+        for write, conflict in zip(writes, conflicts, strict=True):
+            if conflict is None:
+                self._announce(write)
+        return conflicts
 
     async def _commit_alone(self, write: Write) -> None:
         identity, checks = write.identity, write.notebook or write.project_revision
@@ -233,3 +248,4 @@ class Committer:
                 await notes.store(db, identity.user_id, write.notebook)
             if conflict := (await _store(db, [write]))[0]:
                 raise conflict
+        self._announce(write)
