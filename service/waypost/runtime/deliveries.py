@@ -48,7 +48,7 @@ class Deliveries:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
         self._turn, self._gathering = asyncio.Lock(), Gathering()
-        self._burst_ends = 0.0
+        self._burst_ends, self._downloads = 0.0, 0
         self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
             _RECENT_BYTES, lambda entry: len(entry[0])
         )
@@ -57,8 +57,18 @@ class Deliveries:
     @asynccontextmanager
     async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[bytes]:
         """`room` holds space for so many bytes, or refuses: then the files were not served."""
+        self._downloads += 1
+        try:
+            id, grant, (archive, version_id) = await self._prepare(token)
+            with room(len(archive)):
+                await self._mark(id, grant, version_id)
+                yield archive
+        finally:
+            self._downloads -= 1
+
+    async def _prepare(self, token: str) -> tuple[UUID, LiveGrant, tuple[bytes, int]]:
         id = token_execution(token)
-        if id and (company := self._gathering.join(id)):
+        if id and (company := self._gathering.join(id, self._downloads == 1)):
             await company
         grant = await self._checks.submit((id, token_hash(token))) if id else None
         visit = await self._visit(id, grant) if id and grant else None
@@ -68,12 +78,9 @@ class Deliveries:
         if (entry := self._recent.get(key)) is None:
             files, version_id, used_notes = await self._render(grant, visit)
             entry = build_archive(files), version_id
-            del files
             if not used_notes:
                 self._recent[key] = entry
-        with room(len(entry[0])):
-            await self._mark(id, grant, entry[1])
-            yield entry[0]
+        return id, grant, entry
 
     async def files(self, caller: Caller, execution_id: str, step_id: str) -> list[File]:
         try:

@@ -122,7 +122,7 @@ class Executor:
 
     async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
         """The view is of no use unless the job has a lens."""
-        if company := self._gathering.join(job.id):
+        if company := self._gathering.join(job.id, self._lanes.is_empty):
             await company
         await self._lanes.enter(job.id)
         attempt = _Attempt(self._copies.take(job.id))

@@ -28,6 +28,10 @@ class Lanes(Generic[_Key]):
         self._inside: dict[_Key, int] = {}
         self._queues: dict[_Key, deque[asyncio.Future[None]]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._inside
+
     async def enter(self, key: _Key) -> int:
         """Gives how many are inside now."""
         if (inside := self._inside.get(key, 0)) < self._width:
@@ -66,12 +70,13 @@ class Gathering:
         self._alarm: asyncio.TimerHandle | None = None
         self._wanted, self._most = 2, 8
 
-    def join(self, execution_id: UUID) -> asyncio.Future[None] | None:
-        """What to wait for, if anything."""
+    def join(self, execution_id: UUID, is_alone: bool) -> asyncio.Future[None] | None:
+        """What to wait for, if anything. `is_alone` says that no other such call is being served: one caller that
+        goes from execution to execution is no crowd."""
         recent, now = self._recent, self._loop.time()
         recent.append((now, execution_id.int))
         if not self._group:
-            if len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
+            if is_alone or len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
                 return None
             self._wanted = min(len({id for _, id in recent}) // 2, self._most)
             if self._wanted < 2:
