@@ -224,13 +224,18 @@ class Committer:
             return self._shared.submit(write)
         task = asyncio.create_task(self._commit_alone(write))
         self._alone.add(task)
-        task.add_done_callback(self._alone.remove)
+        task.add_done_callback(self._forget)
         return asyncio.shield(task)
 
     async def close(self) -> None:
         await self._shared.close()
         for task in self._alone:
             task.cancel()
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._alone.remove(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have left, and a lost race is then of no interest.
 
     async def _commit_together(self, db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
         conflicts = await _store(db, writes)
