@@ -98,7 +98,9 @@ class Clients:
                 return None, tries > 0
             if refused.code not in _IN_DOUBT or time.monotonic() > give_up:
                 raise Broken(f"{method} of {fields.get('execution_id')}, try {tries + 1}: {refused}")
-            self.ledger.counts["calls repeated"] += 1
+            # An idle poll holds until just before its one second is up, so on a busy machine it may overrun.
+            overran = (method, refused.code) == ("Task.PollTask", "DEADLINE_EXCEEDED")
+            self.ledger.counts["polls that overran" if overran else "calls repeated"] += 1
             await asyncio.sleep(min(0.01 * tries**2, 0.2))
             tries += 1
 
