@@ -4,8 +4,8 @@ import asyncio
 import signal
 from dataclasses import dataclass
 
-from tests.chaos.cluster import Cluster
-from tests.chaos.relay import Relay
+from tests.support.cluster import Cluster
+from tests.support.relay import Relay
 from tests.support.servers import ServerProcess
 
 

@@ -8,11 +8,11 @@ import aiohttp
 
 from tests.chaos.checker import check, log_problems
 from tests.chaos.clients import PATIENCE, Clients
-from tests.chaos.cluster import own_cluster
 from tests.chaos.faults import FAULTS, Target, schedule
 from tests.chaos.ledger import Ledger
-from tests.chaos.relay import database_relay, service_relay
+from tests.support.cluster import own_cluster
 from tests.support.connections import connected
+from tests.support.relay import database_relay, service_relay
 from tests.support.servers import ServerProcess
 from tests.support.users import User
 from tests.support.waiting import eventually

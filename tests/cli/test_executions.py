@@ -2,20 +2,15 @@ import json
 import shlex
 import socket
 
-from tests.support.clients import REVIEW, ask, chain, delivering, run, stage
+from tests.support.clients import REVIEW, run
+from tests.support.flows import ask, call, delivering, fail, lock, pipeline, stage, terminal
 from tests.support.servers import WAYPOST
 
-NESTED = chain(
-    stage("seed", "SetValueStage", {"value": "n"}, value=1),
-    {
-        "id": "call",
-        "type": "subpipeline",
-        "subpipeline_id": "child",
-        "inputs": {"n": "n"},
-        "artifact_outputs": {"n": "n"},
-    },
-    artifacts=["n"],
-    subpipelines={"child": chain(stage("inner", "LogStage"), artifacts=["n"])},
+NESTED = pipeline(
+    stage("seed", "SetValueStage", {"value": 1}, outputs={"value": "n"}),
+    call("call", "child", inputs={"n": "n"}, artifact_outputs={"n": "n"}),
+    terminal("n"),
+    subpipelines={"child": pipeline(stage("inner", "LogStage"), terminal("n"))},
 )
 
 
@@ -45,12 +40,11 @@ async def test_fetch_unpacks_the_files_and_prints_no_url(waypost, user, tmp_path
 
 
 async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(waypost, user):
-    lock = {"id": "gate", "type": "lock", "reason": "Ship it?"}
-    name = await user.put(chain(lock, stage("work", "FailStage", message="typo"), ask("last")))
+    name = await user.put(pipeline(lock(), fail("work", "typo"), ask("last"), terminal()))
     execution = await user.start(name)
     failed = await waypost("approve", execution.id, code=3)
     assert "RuntimeError: typo" in failed.out
-    await user.put(chain(lock, stage("work", "LogStage"), ask("last")), name)
+    await user.put(pipeline(lock(), stage("work", "LogStage"), ask("last"), terminal()), name)
     assert "at last" in (await waypost(*advised(failed, "Then")[:-1], "2")).out
     assert (await waypost("executions", "show", execution.id, "--json")).json["positions"][0]["node_id"] == "last"
     assert ": cancelled" in (await waypost("cancel", execution.id)).out
@@ -72,9 +66,8 @@ async def test_debug_breaks_inside_a_child_and_edits_its_frame(waypost, user):
 
 
 async def test_a_look_at_a_failure_in_the_debugger_does_not_hold_up_the_resume(waypost, user):
-    check = stage("check", "AssertStage", condition="vars.ok")
-    check["arguments"]["vars"] = ["ok"]
-    execution = await user.start(await user.put(chain(check, ask("last"))), {"ok": False})
+    check = stage("check", "AssertStage", {"condition": "vars.ok"}, vars=["ok"])
+    execution = await user.start(await user.put(pipeline(check, ask("last"), terminal())), {"ok": False})
     failed = await waypost("debug", execution.id, stdin="set ok true\nquit\n")
     assert "at last" in (await waypost(*advised(failed))).out
 

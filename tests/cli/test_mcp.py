@@ -3,7 +3,8 @@ import re
 
 import mcp
 
-from tests.support.clients import DEMO, ask, chain, environment, notify, stage
+from tests.support.clients import DEMO, environment
+from tests.support.flows import ask, fail, notify, pipeline, sleep, terminal
 from tests.support.servers import WAYPOST
 from waypost.cli.mcp import build_server
 from waypost.client import Client
@@ -45,15 +46,15 @@ async def test_a_host_runs_a_whole_flow_over_stdio(user):
 
 
 async def test_a_reply_waits_for_automatic_work_and_shows_each_notification_once(user):
-    nap = stage("nap", "SleepStage", seconds=0.2)
-    name = await user.put(chain(notify("before", "Dozing"), nap, notify("after", "Awake"), ask("up", "Get up.")))
+    nap = [notify("before", "Dozing"), sleep("nap", 0.2), notify("after", "Awake")]
+    name = await user.put(pipeline(*nap, ask("up", "Get up."), terminal()))
     async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
         reply = await call(host, "start", workflow=name)
     assert (re.findall("Notification: (.*)", reply), "Get up." in reply) == (["Dozing", "Awake"], True)
 
 
 async def test_a_model_that_is_lost_or_refused_is_told_what_to_do(user):
-    execution = await user.start(await user.put(chain(stage("work", "FailStage"))))
+    execution = await user.start(await user.put(pipeline(fail("work"), terminal())))
     async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
         assert execution.id in await call(host, "session", is_error=True, action="current_step")
         assert "WORKFLOW_NOT_FOUND" in await call(host, "start", is_error=True, workflow="absent")
@@ -63,7 +64,7 @@ async def test_a_model_that_is_lost_or_refused_is_told_what_to_do(user):
 
 
 async def test_an_answer_under_a_wrong_name_is_refused_and_not_sent_as_none(user):
-    name = await user.put(chain(ask("only")))
+    name = await user.put(pipeline(ask("only"), terminal()))
     async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
         step = advised(await call(host, "start", workflow=name))
         assert "'answer'" in await call(host, "step", is_error=True, **step, answer={"a": 1})

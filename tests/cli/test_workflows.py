@@ -3,7 +3,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.clients import DEMO, REVIEW, ask, chain
+from tests.support.clients import DEMO, REVIEW
+from tests.support.flows import ask, pipeline, terminal
 from waypost.cli.app import build
 from waypost.cli.mermaid import flowchart
 from waypost.definition.compiler import compile_workflow
@@ -40,7 +41,7 @@ def test_an_unreadable_file_gets_its_cause(tmp_path, content, cause):
 def test_a_chart_has_boxes_and_marks_and_keeps_ids_as_text():
     chart = flowchart(compile_workflow(DEMO.read_text()).workflow, {("planning", "plan")})
     assert all(text in chart for text in ('subgraph g1["planning"]', "-.-> g1n0", '-->|"true"|', "class g1n0 here"))
-    chart = flowchart(compile_workflow(json.dumps(chain(ask('a"]\n<b>')))).workflow)
+    chart = flowchart(compile_workflow(json.dumps(pipeline(ask('a"]\n<b>'), terminal()))).workflow)
     assert 'g0n0[/"a#34;#93;#10;#60;b#62;<br>agent-directive"/]' in chart
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.clients import Link
+from tests.support.relay import service_relay
 from waypost.client import Client
 
 
@@ -12,12 +12,12 @@ async def client(user):
 
 @pytest.fixture
 async def link(server):
-    async with Link(server.grpc_address) as link:
+    async with service_relay(server) as link:
         yield link
 
 
 @pytest.fixture
 async def linked(user, link):
     """The same user's client, through the link."""
-    async with Client(link.address, user.key) as client:
+    async with Client(link.grpc_address, user.key) as client:
         yield client

@@ -4,7 +4,8 @@ from contextlib import aclosing
 import pytest
 
 from tests.support.certificates import issue_certificates
-from tests.support.clients import REVIEW, ask, chain, notify, stage
+from tests.support.clients import REVIEW
+from tests.support.flows import ask, notify, pipeline, sleep, stage, terminal
 from tests.support.servers import start_server
 from waypost.client import AnswerRejected, Client, Conflict, NotAllowed, NotFound, Unavailable, transport
 
@@ -58,8 +59,8 @@ async def test_an_attempt_that_times_out_is_repeated_with_more_time(client, monk
 
 async def test_a_call_outlasts_an_outage_but_not_its_deadline(user, linked, link):
     link.down = True
-    async with Client(link.address, user.key, timeout=0.2) as hasty:
-        with pytest.raises(Unavailable, match=link.address):
+    async with Client(link.grpc_address, user.key, timeout=0.2) as hasty:
+        with pytest.raises(Unavailable, match=link.grpc_address):
             await hasty.notes.save("a", "text")
     saving = asyncio.create_task(linked.notes.save("a", "text"))
     await asyncio.sleep(0.1)
@@ -68,7 +69,7 @@ async def test_a_call_outlasts_an_outage_but_not_its_deadline(user, linked, link
 
 
 async def test_watch_gives_each_event_once_across_a_broken_connection(client, linked, link):
-    await client.workflows.put("two", chain(ask("first"), notify("tell", "Halfway"), ask("second")))
+    await client.workflows.put("two", pipeline(ask("first"), notify("tell", "Halfway"), ask("second"), terminal()))
     execution = await client.start("two")
     events = linked.watch(execution.id)
     seen = [await anext(events)]
@@ -81,7 +82,7 @@ async def test_watch_gives_each_event_once_across_a_broken_connection(client, li
 
 
 async def test_watch_all_carries_on_from_its_cursor(client, linked, link):
-    await client.workflows.put("tell", chain(notify("tell", "Hello")))
+    await client.workflows.put("tell", pipeline(notify("tell", "Hello"), terminal()))
     first = await client.start("tell")
     async with aclosing(linked.watch_all(["notification"])) as events:
         event = await anext(events)
@@ -93,10 +94,10 @@ async def test_watch_all_carries_on_from_its_cursor(client, linked, link):
 
 
 async def test_wait_holds_through_automatic_work_and_keeps_notifications(client):
-    await client.workflows.put("nap", chain(notify("tell", "Hi"), stage("nap", "SleepStage", seconds=0.2), ask("up")))
+    await client.workflows.put("nap", pipeline(notify("tell", "Hi"), sleep("nap", 0.2), ask("up"), terminal()))
     execution = await client.start("nap", wait=True)
     assert (execution.steps[0].node_id, execution.notifications[0].message) == ("up", "Hi")
-    await client.workflows.put("sleep", chain(stage("sleep", "SleepStage", seconds=600)))
+    await client.workflows.put("sleep", pipeline(sleep("sleep", 600), terminal()))
     assert (await client.start("sleep", wait=0.05)).status == "running"
 
 
@@ -113,7 +114,8 @@ async def test_lists_and_open_steps_run_past_one_page(client, monkeypatch):
 
 async def test_a_large_definition_and_a_large_result_arrive_whole(client):
     text = "x" * (5 << 20)
-    definition = chain(ask("go"), stage("set", "SetValueStage", {"value": "big"}, value=text), artifacts=["big"])
+    store = stage("set", "SetValueStage", {"value": text}, outputs={"value": "big"})
+    definition = pipeline(ask("go"), store, terminal("big", result={"status": "done"}))
     await client.workflows.put("big", definition)
     assert (await client.workflows.get("big")).definition == definition
     execution = await client.start("big")

@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 
-from tests.support.clients import delivering
+from tests.support.flows import delivering
 from waypost.client import FetchError, Step, fetch
 from waypost.client.models import Delivery
 

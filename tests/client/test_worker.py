@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.support.clients import chain, stage
+from tests.support.flows import pipeline, stage, terminal
 from tests.support.waiting import eventually
 from waypost.client import Client, NotAllowed, Stage, Worker
 
@@ -23,7 +23,9 @@ async def working(client, handler, **options):
 @pytest.fixture
 async def flow(client):
     await client.stages.register(Stage("job", lease_seconds=1))
-    await client.workflows.put("flow", chain(stage("work", "job", {"out": "out"}, n=21), artifacts=["out"]))
+    await client.workflows.put(
+        "flow", pipeline(stage("work", "job", {"n": 21}, outputs={"out": "out"}), terminal("out"))
+    )
     return "flow"
 
 

@@ -10,10 +10,10 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from tests.chaos.cluster import own_cluster
-from tests.chaos.relay import database_relay
+from tests.support.cluster import own_cluster
 from tests.support.connections import connected, through_pgbouncer
 from tests.support.flows import ask, declare, deliver, pipeline, sleep, terminal
+from tests.support.relay import database_relay
 from tests.support.servers import ServerProcess, start_server
 from tests.support.users import Refused, first_step, new_user, status
 from tests.support.waiting import eventually

@@ -40,6 +40,12 @@ def deliver(files, id="deliver", base="ws", **fields):
     return {"id": id, "type": "materialize", "basePath": base, "files": entries, **fields}
 
 
+def delivering(destination):
+    """A graph that delivers a text, `rules.md`, and an empty file, `plans/.keep`."""
+    step = deliver({"rules.md": "rules", "plans/.keep": None}, base=str(destination))
+    return flow(step, registry={"rules": declare("string", default="Будь добр.\n")})
+
+
 def stage(id, name, const=None, vars=None, **fields):
     return {"id": id, "type": "stage", "stage": name, "arguments": {"const": const or {}, "vars": vars or {}}, **fields}
 

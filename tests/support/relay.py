@@ -1,4 +1,4 @@
-"""A local relay between a client and its server, which can cut connections and lose replies."""
+"""A local relay between a client and its server, which can cut connections, refuse new ones and lose replies."""
 
 import asyncio
 import tempfile
@@ -12,6 +12,11 @@ _IDLE = b"Z\0\0\0\5I"  # Postgres ends a reply with this once no transaction is 
 
 class Relay:
     def __init__(self, connect):
+        self.down = False
+        """While it is true, each new connection is cut at once."""
+        self.lose_reply_with = None
+        """The next reply that holds these bytes is lost with every connection, and counted in `lost`."""
+        self.lost = 0
         self._connect = connect
         self._ends = set()
         self._open = asyncio.Event()
@@ -47,6 +52,8 @@ class Relay:
 
     async def serve(self, from_client, to_client):
         try:
+            if self.down:
+                raise ConnectionRefusedError
             from_server, to_server = await self._connect()
         except OSError:
             to_client.transport.abort()
@@ -61,6 +68,10 @@ class Relay:
         def reply_passes(data):
             if commits and self._lost_commit and not self._lost_commit.done() and data.endswith(_IDLE):
                 self._lost_commit.set_result(None)
+                raise ConnectionAbortedError
+            if self.lose_reply_with and self.lose_reply_with in data:
+                self.lose_reply_with, self.lost = None, self.lost + 1
+                self.cut()
                 raise ConnectionAbortedError
             return not self._deaf
 
