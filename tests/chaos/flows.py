@@ -3,7 +3,22 @@ up in the result, so an answer that is lost, doubled or misplaced shows there.""
 
 from typing import NamedTuple
 
-from tests.support.flows import ask, assign, call, chain, declare, deliver, each, fork, pipeline, sleep, stage, terminal
+from tests.support.flows import (
+    ask,
+    assign,
+    call,
+    chain,
+    declare,
+    deliver,
+    each,
+    fork,
+    lock,
+    pipeline,
+    sleep,
+    stage,
+    terminal,
+    write_note,
+)
 
 STAGE = {"name": "work", "outputs": {"value": "string"}, "lease_seconds": 2, "max_deliveries": 100}
 STAGE["timeout_seconds"] = 600
@@ -64,9 +79,8 @@ def _parallel(width=5):
 
 def _materializing():
     """The file holds the first answer. The note's version counts the executions."""
-    note = {"id": "note", "type": "write-note", "key": NOTE, "source": "{{executionId}}"}
-    lock = {"id": "lock", "type": "lock", "reason": "lock"}
-    nodes = [*_asked("draft"), deliver({"draft.txt": "file"}), *_asked("read"), note, lock, *_asked("sign")]
+    note, gate = write_note(NOTE, "{{executionId}}", "note"), lock("lock", "lock")
+    nodes = [*_asked("draft"), deliver({"draft.txt": "file"}), *_asked("read"), note, gate, *_asked("sign")]
     registry = {"file": declare("string", default="{{value}}")}
     return Flow(pipeline(_fresh(), *nodes, terminal("trail"), variableRegistry=registry), ["draft", "read", "sign"])
 

@@ -19,7 +19,7 @@ from tests.support.flows import (
     write_note,
 )
 from tests.support.machine import ID, Machine, validate
-from tests.support.users import status
+from tests.support.users import status, token
 
 
 def rendered(text, variables=None, *before, registry=None):
@@ -245,10 +245,9 @@ def test_x19_paths_that_no_file_system_can_hold_are_refused(paths):
 async def test_x19_a_grant_works_inside_a_subgraph_and_dies_with_its_visit(user):
     await user.put(flow(deliver({"a": None})), "child")
     execution = await user.start(await user.put({"entry": "call", "nodes": [subgraph("call", "child", next="call")]}))
-    token = execution.steps[0].delivery.url.rpartition("/")[2]
-    assert await user("Materialize.StreamArchive", token=token)
+    assert await user("Materialize.StreamArchive", token=token(execution))
     assert (await user.answer(execution, {})).execution.steps[0].id != execution.steps[0].id
-    assert (await user.refusal("Materialize.StreamArchive", token=token)).reason == "INVALID_TOKEN"
+    assert (await user.refusal("Materialize.StreamArchive", token=token(execution))).reason == "INVALID_TOKEN"
 
 
 def test_x20_harmless_text_is_accepted_and_format_is_an_annotation():

@@ -46,7 +46,7 @@ async def test_a_child_writes_a_reply_and_its_events_enter_the_parents_stream(us
         "reply_status": {"status": "written"},
         "answer": None,
     }
-    events = [message.event for message in await user("Session.Watch", execution_id=execution.id)]
+    events = await user.events(execution)
     inside = [it for it in events if it.session_id == f"{execution.id}:write_reply"]
     assert [it.type for it in inside] == [
         *("session_started", "stage_started", "stage_completed", "session_terminated", "session_completed")
@@ -147,7 +147,7 @@ async def test_an_event_names_the_innermost_caller_and_tells_calls_apart(user):
     }
     name = await user.put(pipeline(each("fan", "[1, 2]", "a"), extra=[call("a", "outer")], subpipelines=children))
     execution = await user.start(name)
-    logs = [it.event for it in await user("Session.Watch", execution_id=execution.id) if it.event.type == "log"]
+    logs = [event for event in await user.events(execution) if event.type == "log"]
     assert [(it.session_id, it.depth, it.branch) for it in logs] == [
         (f"{execution.id}:a:b", 2, f"fan[{index}]") for index in (0, 1)
     ]

@@ -9,10 +9,10 @@ import pytest
 from google.protobuf import json_format
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.support.flows import ask, declare, deliver, each, flow, pipeline, sleep, stage, terminal
-from tests.support.scenes import METHODS, Scene, outcome
+from tests.support.flows import ask, declare, deliver, each, flow, lock, pipeline, sleep, stage, subgraph, terminal
+from tests.support.scenes import METHODS, Scene
 from tests.support.servers import ServerProcess
-from tests.support.users import Refused, User, new_user
+from tests.support.users import Refused, User, new_user, outcome
 from waypost.runtime.keys import TRUST_SECONDS
 
 OWNER = {"owner"}
@@ -162,8 +162,7 @@ async def test_users_share_no_workflow_stage_task_request_id_or_event(user, othe
 async def test_a_definition_reaches_no_workflow_note_or_project_of_another_user(user, other_user):
     await other_user.put(flow(id="private"), "private")
     await other_user("Note.SaveNote", key="private", value="classified")
-    calling = {"id": "sub", "type": "subgraph", "graphId": "private", "inputMapping": {}, "outputMapping": {}}
-    name = await user.put(flow(ask(directive="{{note:private}}"), calling))
+    name = await user.put(flow(ask(directive="{{note:private}}"), subgraph("sub", "private")))
 
     execution = await user.start(name)
     assert "classified" not in execution.steps[0].directive
@@ -210,7 +209,7 @@ async def test_a_key_for_a_branch_cannot_test_guesses_at_a_siblings_answer(user)
 async def test_an_agent_key_cannot_debug_repair_or_pass_a_lock(user):
     scene, agent = Scene(user), await user.with_role("agent")
     escape = {"id": "escape", "type": "teleport", "directive": "Go on.", "hint": "Stuck", "next": "end"}
-    locked = await agent.start(await user.put(flow({"id": "gate", "type": "lock", "reason": "May I?"}, extra=[escape])))
+    locked = await agent.start(await user.put(flow(lock(), extra=[escape])))
     step = {"execution_id": locked.id, "step_id": locked.steps[0].id}
 
     refusals = [

@@ -8,9 +8,9 @@ import pytest
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from tests.support.flows import ask, call, flow, pipeline, stage, terminal
-from tests.support.scenes import METHODS, Scene, outcome
-from tests.support.users import TIMEOUT, Refused
+from tests.support.flows import ask, call, flow, lock, pipeline, stage, terminal
+from tests.support.scenes import METHODS, Scene
+from tests.support.users import TIMEOUT, Refused, outcome
 
 
 def token(text):
@@ -225,7 +225,7 @@ async def test_free_text_with_a_nul_is_read_back_on_another_replica(user, replic
     await user("Task.RegisterStage", stage={"name": "Work", "description": text, "outputs": {text: "any"}})
     nodes = (
         ask(directive=text + "{{note:k}}", answer={"execution_note": "string"}),
-        {"id": "gate", "type": "lock", "reason": text},
+        lock(reason=text),
         stage("work", "Work"),
     )
     name = await user.put(flow(*nodes, metadata={"description": text}, systemReminder=text))
@@ -237,7 +237,7 @@ async def test_free_text_with_a_nul_is_read_back_on_another_replica(user, replic
 
     assert text in (await far.current(locked, wait=True)).error.message
     await user("Session.Cancel", execution_id=locked.id, reason=text)
-    payloads = [json.loads(it.event.payload_json) for it in await far("Session.Watch", execution_id=locked.id)]
+    payloads = [json.loads(event.payload_json) for event in await far.events(locked)]
     assert payloads[-1] == {"reason": text}
     assert text in [it["answer"].get("comment") for it in payloads if "answer" in it]
     assert (await far("Session.ListExecutions")).executions[0].note == text

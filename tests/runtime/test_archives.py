@@ -10,10 +10,10 @@ import tarfile
 import aiohttp
 import pytest
 
-from tests.support.flows import ask, call, declare, deliver, flow, pipeline, terminal
+from tests.support.flows import ask, call, declare, deliver, flow, pipeline, subgraph, terminal
 from tests.support.users import status
+from waypost.languages.values import MIB
 
-MIB = 1 << 20
 UNAUTHORIZED = (401, {"error": "Invalid or expired materialize token"})
 UNGENERATED = (400, {"error": "Materialize archive could not be generated"})
 
@@ -214,8 +214,7 @@ async def test_an_edit_reaches_a_step_inside_a_child(user, inherited):
 
 async def test_an_edit_of_a_called_workflow_reaches_its_step_and_one_of_the_caller_does_not(user):
     callee = await user.put(one_file("old"))
-    calls = {"id": "sub", "type": "subgraph", "graphId": callee, "inputMapping": {}, "outputMapping": {}}
-    caller = await user.put(flow(calls))
+    caller = await user.put(flow(subgraph("sub", callee)))
     execution = await user.start(caller)
     await user.put(one_file("the caller's"), caller)
     assert await download(execution) == {"a.md": "old"}

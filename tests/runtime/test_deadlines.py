@@ -4,7 +4,7 @@ import asyncio
 
 from tests.support.flows import ask, deliver, flow
 from tests.support.servers import start_server
-from tests.support.users import Refused, new_user
+from tests.support.users import Refused, new_user, outcome, token
 from tests.support.waiting import eventually
 
 
@@ -38,8 +38,7 @@ async def test_a_step_that_timed_out_takes_no_answer_and_serves_no_files(user):
     assert await moves_to(user, execution) == "late"
     [step] = execution.steps
     assert (await user.refusal("Session.Step", execution_id=execution.id, step_id=step.id)).reason == "STEP_NOT_OPEN"
-    token = step.delivery.url.rpartition("/")[2]
-    assert (await user.refusal("Materialize.StreamArchive", token=token)).reason == "INVALID_TOKEN"
+    assert (await user.refusal("Materialize.StreamArchive", token=token(execution))).reason == "INVALID_TOKEN"
 
 
 async def test_a_deadline_outlives_the_replica_that_set_it(server):
@@ -55,12 +54,12 @@ async def test_an_answer_that_races_the_deadline_has_one_winner(user, replica):
     async def race(delay):
         execution = await start(user, name)
         await asyncio.sleep(delay)
-        [reply] = await asyncio.gather(there.answer(execution, {}), return_exceptions=True)
-        lost = isinstance(reply, Exception)
-        assert not lost or Refused.of(reply).reason == "STEP_NOT_OPEN"
+        reply = await outcome(there.answer(execution, {}))
+        lost = isinstance(reply, Refused)
+        assert not lost or reply.reason == "STEP_NOT_OPEN"
         assert await moves_to(user, execution) == ("late" if lost else "in-time")
         await user("Session.Cancel", execution_id=execution.id)
-        types = [it.event.type for it in await user("Session.Watch", execution_id=execution.id)]
+        types = [event.type for event in await user.events(execution)]
         assert (types.count("step_timed_out"), types.count("step_answered")) == (lost, not lost)
 
     await asyncio.gather(*(race(0.2 + number / 100) for number in range(12)))

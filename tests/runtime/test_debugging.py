@@ -40,7 +40,7 @@ def artifacts(reply):
 
 
 async def notices(user, execution):
-    return [it.event for it in await user("Session.Watch", execution_id=execution.id) if it.event.notice]
+    return [event for event in await user.events(execution) if event.notice]
 
 
 async def test_stepping_enters_a_child_node_by_node(user):

@@ -5,12 +5,11 @@ import uuid
 from datetime import timedelta
 from hashlib import sha256
 
-import grpc
 import pytest
 
 from tests.support.flows import ask, declare, deliver, fail, flow, fork, sleep
 from tests.support.servers import start_server
-from tests.support.users import Refused, status
+from tests.support.users import Refused, outcome, status, token
 from waypost.store import grants
 
 REGISTRY = {"body": declare("string", default="Hello, {{who}}"), "who": declare("string", default="you")}
@@ -29,17 +28,12 @@ TWINS = flow(
 )
 
 
-def token(execution, index=0):
-    return execution.steps[index].delivery.url.rpartition("/")[2]
-
-
 async def opens(user, token):
     """Whether the token alone fetches an archive."""
-    try:
-        return bool(await user.with_key(None)("Materialize.StreamArchive", token=token))
-    except grpc.aio.AioRpcError as error:
-        refused = Refused.of(error)
-    assert refused == Refused("UNAUTHENTICATED", "INVALID_TOKEN", "Invalid or expired materialize token")
+    reply = await outcome(user.with_key(None)("Materialize.StreamArchive", token=token))
+    if not isinstance(reply, Refused):
+        return bool(reply)
+    assert reply == Refused("UNAUTHENTICATED", "INVALID_TOKEN", "Invalid or expired materialize token")
     return False
 
 

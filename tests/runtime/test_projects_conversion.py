@@ -6,11 +6,11 @@ import os
 from itertools import count, product
 from pathlib import Path
 
-import grpc
 import pytest
 
 from tests.support.flows import ask, flow
 from tests.support.projects import at, fresh_folder, new_project, state
+from tests.support.users import Refused, outcome
 from waypost.runtime.projects import Projects
 from waypost.store import projects as store
 from waypost.store.database import unavailable
@@ -28,12 +28,11 @@ async def with_rules(user, mode, path):
     return project
 
 
-async def outcome(call):
-    try:
-        return await call
-    except grpc.aio.AioRpcError as error:
-        assert error.code().name not in ("INTERNAL", "UNKNOWN")
-        return None
+async def succeeds(call):
+    """If not, it was refused on purpose."""
+    reply = await outcome(call)
+    assert not isinstance(reply, Refused) or reply.code not in ("INTERNAL", "UNKNOWN")
+    return not isinstance(reply, Refused)
 
 
 async def nothing(*_):
@@ -160,7 +159,7 @@ async def test_a_fault_at_any_disk_call_loses_nothing_and_the_retry_works(server
         with monkeypatch.context() as patch:
             for name in ("open", "mkdir", "fsync", "link", "replace", "unlink"):
                 patch.setattr(os, name, faulty(getattr(os, name)))
-            converted = await outcome(project("ConvertProject", **at("mounted", new)))
+            converted = await succeeds(project("ConvertProject", **at("mounted", new)))
         assert (await project.get()).root == str(new if converted else old)
         assert await project.denied() == RULES, point
         await project("SetPermissions", permissions={"deny": NEWER})
@@ -200,7 +199,7 @@ async def crash(project, monkeypatch, destination, *, committed):
         patch.setattr(Projects, "_tidy", nothing)
         if not committed:
             patch.setattr(store, "save", fail)
-        await outcome(project("ConvertProject", **at("mounted", destination)))
+        await succeeds(project("ConvertProject", **at("mounted", destination)))
 
 
 @pytest.mark.parametrize("committed", [False, True])
@@ -250,7 +249,7 @@ async def test_a_start_falls_wholly_before_or_after_a_conversion(server, replica
 async def test_a_confirmation_never_verifies_the_place_that_a_conversion_chose(replica, user):
     for _ in range(10):
         project = await new_project(user, "runner", "/home/ann/a")
-        confirming = outcome(project("ConfirmWorkspace", workspace_path="/home/ann/a", revision=1))
+        confirming = succeeds(project("ConfirmWorkspace", workspace_path="/home/ann/a", revision=1))
         await asyncio.gather(project.on(replica)("ConvertProject", **at("runner", "/home/ann/b")), confirming)
         after = await project.get()
         assert after.root == "/home/ann/b" and not after.HasField("workspace_verified_at")
@@ -260,6 +259,6 @@ async def test_an_execution_never_starts_in_a_folder_that_its_project_has_left(s
     name = await user.put(flow(ask(directive="{{projectRoot}}")))
     for _ in range(10):
         project = await new_project(user)
-        converting = outcome(project.on(replica)("ConvertProject", **at("runner", "/home/ann/a")))
+        converting = succeeds(project.on(replica)("ConvertProject", **at("runner", "/home/ann/a")))
         execution, _ = await asyncio.gather(user.start(name, project_id=project.id), converting)
         assert execution.steps[0].directive == (await project.get()).root

@@ -4,13 +4,12 @@ import asyncio
 import json
 from collections import Counter
 
-import grpc
 import pytest
 
 from tests.support.connections import connected
 from tests.support.flows import ask, chain, declare, deliver, each, pipeline, terminal
 from tests.support.servers import start_server
-from tests.support.users import Refused, new_user, status
+from tests.support.users import Refused, new_user, outcome, status
 from tests.support.waiting import eventually
 from tests.support.web import http_status
 
@@ -35,20 +34,13 @@ def twin(user, replica):
     return user.on(replica)
 
 
-async def outcome(call):
-    try:
-        return await call
-    except grpc.aio.AioRpcError as error:
-        return Refused.of(error)
-
-
 def verdict(reply):
     return reply.reason if isinstance(reply, Refused) else "replayed" if reply.replayed else "accepted"
 
 
 async def history(user, execution):
     """The events of an execution that has ended, which must have no gap."""
-    events = [message.event for message in await user("Session.Watch", execution_id=execution.id)]
+    events = await user.events(execution)
     assert [event.sequence for event in events] == list(range(1, (await user.current(execution)).sequence + 1))
     return events
 

@@ -80,7 +80,7 @@ async def test_a_wait_three_levels_deep_goes_on_and_no_answered_step_is_asked_ag
 
 async def test_a_retry_pause_ends_and_keeps_its_count(crash):
     assert json.loads((await crash.user.current(crash.retrying, wait=True)).artifacts_json) == {"a": 5}
-    types = [it.event.type for it in await crash.user("Session.Watch", execution_id=crash.retrying.id)]
+    types = [event.type for event in await crash.user.events(crash.retrying)]
     assert [types.count(type) for type in ("step_opened", "stage_failed", "node_retry")] == [1, 2, 1]
 
 

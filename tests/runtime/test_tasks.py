@@ -7,7 +7,7 @@ import pytest
 from google.protobuf import descriptor_pool
 
 from tests.support.flows import ask, call, each, fail, flow, fork, guard, pipeline, stage, terminal
-from tests.support.users import Refused, status
+from tests.support.users import outcome, status
 
 WORK = stage("work", "Work", outputs={"n": "n"})
 SINGLE = pipeline(WORK, terminal("n"))
@@ -328,8 +328,7 @@ async def test_a_cancelled_branch_loses_its_task(user):
     first, second = await poll(user), await poll(user)
     await user("Task.FailTask", lease=first.lease)
     assert (await user("Task.Heartbeat", lease=second.lease)).cancelled
-    [refused] = await asyncio.gather(complete(user, second), return_exceptions=True)
-    assert Refused.of(refused).reason == "LEASE_LOST"
+    assert (await outcome(complete(user, second))).reason == "LEASE_LOST"
 
 
 async def freeze(user, execution):

@@ -14,10 +14,6 @@ TWO_STEPS = pipeline(
 )
 
 
-async def watch(user, execution, after=0):
-    return [message.event for message in await user("Session.Watch", execution_id=execution.id, after=after)]
-
-
 async def finished(user):
     execution = await user.start(await user.put(TWO_STEPS))
     for _ in range(2):
@@ -27,11 +23,11 @@ async def finished(user):
 
 async def test_events_are_numbered_without_a_gap_and_any_of_them_is_a_cursor(user):
     execution = await finished(user)
-    events = await watch(user, execution)
+    events = await user.events(execution)
     assert [it.sequence for it in events] == list(range(1, execution.sequence + 1))
     assert (events[0].type, events[-1].type) == ("session_started", "session_completed")
     for after in range(len(events) + 1):
-        assert await watch(user, execution, after) == events[after:]
+        assert await user.events(execution, after) == events[after:]
 
 
 @pytest.mark.parametrize("after", [-1, 10**6])
@@ -54,19 +50,19 @@ async def test_a_live_stream_follows_the_commits_of_both_replicas_and_closes_at_
         execution = await caller.settle((await caller.answer(execution, {})).execution)
     while (message := await stream.read()) is not grpc.aio.EOF:
         seen.append(message.event)
-    assert seen == await watch(user.on(replica), execution)
+    assert seen == await user.on(replica).events(execution)
 
 
 async def test_a_stream_closes_at_a_failure_and_its_cursor_serves_after_a_repair(user):
     name = await user.put(pipeline(fail("node")))
     execution = await user.start(name)
-    last = (await watch(user, execution))[-1]
+    last = (await user.events(execution))[-1]
     assert last.type == "session_failed"
     assert json.loads(last.payload_json) == {"type": "RuntimeError", "error": "boom", "node": "node"}
 
     await user.put(pipeline(stage("node", "LogStage")), name)
     await user("Session.Resume", execution_id=execution.id, workflow_version=2)
-    types = [it.type for it in await watch(user, execution, last.sequence) if it.type != "checkpoint"]
+    types = [it.type for it in await user.events(execution, last.sequence) if it.type != "checkpoint"]
     assert types[:2] + types[-1:] == ["session_repaired", "session_resumed", "session_completed"]
 
 
@@ -79,7 +75,7 @@ async def test_a_reader_that_stalls_holds_up_nobody_and_misses_nothing(user):
 
     execution = await user.settle((await user.answer(execution, {})).execution)
     assert status(execution) == "completed"
-    assert len(await watch(user, execution)) == execution.sequence
+    assert len(await user.events(execution)) == execution.sequence
 
     while (message := await slow.read()) is not grpc.aio.EOF:
         sequences.append(message.event.sequence)
@@ -91,7 +87,7 @@ async def test_concurrent_answers_through_two_replicas_give_every_reader_one_ord
     execution = await user.start(await user.put(pipeline(fan, extra=[ask()])))
     callers = [user, user.on(replica)]
     answers = (callers[index % 2].answer(execution, {}, index) for index in range(12))
-    one, other, *_ = await asyncio.gather(*(watch(caller, execution) for caller in callers), *answers)
+    one, other, *_ = await asyncio.gather(*(caller.events(execution) for caller in callers), *answers)
     assert one == other
     assert [it.sequence for it in one] == list(range(1, len(one) + 1))
     assert sorted(it.branch for it in one if it.type == "step_answered") == sorted(f"fan[{n}]" for n in range(12))

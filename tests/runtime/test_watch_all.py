@@ -50,7 +50,7 @@ async def test_it_gives_the_users_own_events_of_the_wanted_types_from_any_replic
 async def test_with_no_filter_it_gives_what_watch_gives(user):
     execution = await user.start(await user.put(flow(notify(), ask())))
     await user.answer(execution, {})
-    events = [it.event for it in await user("Session.Watch", execution_id=execution.id)]
+    events = await user.events(execution)
     with watching(user, types=()) as stream:
         assert [it.event for it in await take(stream, len(events))] == events
 

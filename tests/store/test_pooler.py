@@ -13,9 +13,9 @@ from tests.chaos.flows import FLOWS
 from tests.chaos.ledger import Ledger
 from tests.chaos.trial import at_work
 from tests.support.connections import connected, through_pgbouncer
-from tests.support.scenes import METHODS, Scene, outcome
+from tests.support.scenes import METHODS, Scene
 from tests.support.servers import start_server
-from tests.support.users import Refused, User, new_user
+from tests.support.users import Refused, User, new_user, outcome
 from waypost.rpc.server import create_first_key, prune
 from waypost.settings import StartupError
 

@@ -7,10 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.connections import connected
 from tests.support.flows import ask, declare, deliver, each, fail, pipeline, stage, terminal
 from tests.support.servers import WAYPOST, start_server
-from tests.support.users import new_user, status
+from tests.support.users import status
 from tests.support.waiting import eventually
 from waypost.rpc.server import prune
 
@@ -18,16 +17,10 @@ FILE = {"variableRegistry": {"body": declare("string", default="text")}}
 
 
 @pytest.fixture
-async def user(postgres):
+async def server(postgres):
     """Alone on a database, so that every row in it can be compared."""
-    async with start_server(await postgres.create_database()) as server, await new_user(server) as user:
-        yield user
-
-
-@pytest.fixture
-async def db(user):
-    async with connected(user.server.database_url) as connection:
-        yield connection
+    async with start_server(await postgres.create_database()) as server:
+        yield server
 
 
 async def everything(db):

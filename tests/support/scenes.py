@@ -4,12 +4,11 @@ import json
 import pkgutil
 from uuid import uuid4
 
-import grpc
 from google.protobuf import descriptor_pool
 
 import waypost.v1
-from tests.support.flows import ask, declare, deliver, fail, flow, pipeline, stage, terminal
-from tests.support.users import Refused
+from tests.support.flows import ask, declare, deliver, fail, flow, lock, pipeline, stage, terminal
+from tests.support.users import token
 
 METHODS = {
     f"{service.name.removesuffix('Service')}.{method.name}": method
@@ -24,21 +23,11 @@ METHODS = {
 ASKING = flow(ask(inputSchema={"type": "object", "properties": {"value": {}}}))
 _FLOWS = {
     "asking": ASKING,
-    "locked": flow({"id": "gate", "type": "lock", "reason": "May I?"}),
+    "locked": flow(lock()),
     "failed": pipeline(fail(), terminal()),
     "ended": pipeline(terminal()),
     "delivering": flow(deliver({"a.md": "body"}), registry={"body": declare("string", default="text")}),
 }
-
-
-async def outcome(call):
-    """The reply, a stream's first message, or the refusal."""
-    try:
-        return await call.read() if isinstance(call, grpc.aio.UnaryStreamCall) else await call
-    except grpc.aio.AioRpcError as error:
-        return Refused.of(error)
-    finally:
-        call.cancel()
 
 
 class Scene:
@@ -100,7 +89,7 @@ class Scene:
             case "GetFiles":
                 return {"execution_id": execution.id}
             case "StreamArchive":
-                return {"token": execution.steps[0].delivery.url.rpartition("/")[2]}
+                return {"token": token(execution)}
 
     async def _key(self, call, name):
         match call:

@@ -39,6 +39,11 @@ def first_step(execution):
     return {"execution_id": execution.id, "step_id": execution.steps[0].id}
 
 
+def token(execution, index=0):
+    """The credential in a materialize step's URL."""
+    return execution.steps[index].delivery.url.rpartition("/")[2]
+
+
 async def new_user(server, role="owner"):
     """A user that no other test knows, on a server in this process or a ServerProcess. Use it with `async with`."""
     name = f"u{uuid.uuid4().hex[:12]}"
@@ -60,6 +65,18 @@ class Refused:
                 for detail in status_pb2.Status.FromString(value).details:
                     detail.Unpack(info)
         return cls(error.code().name, info.reason, error.details())
+
+
+async def outcome(call):
+    """The reply, a stream's first message, or the refusal."""
+    is_stream = isinstance(call, grpc.aio.UnaryStreamCall)
+    try:
+        return await (call.read() if is_stream else call)
+    except grpc.aio.AioRpcError as error:
+        return Refused.of(error)
+    finally:
+        if is_stream:
+            call.cancel()
 
 
 class User:
@@ -133,6 +150,10 @@ class User:
     async def answer(self, execution, answer, index=0):
         step_id = execution.steps[index].id
         return await self("Session.Step", execution_id=execution.id, step_id=step_id, input_json=json.dumps(answer))
+
+    async def events(self, execution, after=0):
+        """Returns only once the execution has ended or failed."""
+        return [message.event for message in await self("Session.Watch", execution_id=execution.id, after=after)]
 
     def on(self, server):
         """The same key, on another replica."""

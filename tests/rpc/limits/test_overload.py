@@ -1,0 +1,55 @@
+"""More calls, or more bytes, than a server can take at once."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from tests.support.limits import MAX_CALLS, put_sized
+from tests.support.scenes import Scene
+from tests.support.users import TIMEOUT, Refused, outcome
+from tests.support.waiting import eventually
+from waypost.languages.values import KIB, MIB
+from waypost.v1.workflow_pb2 import PutWorkflowRequest
+from waypost.v1.workflow_pb2_grpc import WorkflowServiceStub
+
+
+async def test_calls_past_the_most_that_may_be_open_are_refused_until_some_end(user):
+    execution = await Scene(user).execution()
+    streams = [user.stream("Session.Watch", execution_id=execution.id) for _ in range(MAX_CALLS)]
+    for stream in streams:
+        await stream.read()
+
+    refusals = await asyncio.gather(*(user.refusal("Workflow.ListWorkflows") for _ in range(200)))
+
+    assert {(it.code, it.reason) for it in refusals} == {("RESOURCE_EXHAUSTED", "OVERLOADED")}
+    for stream in streams:
+        stream.cancel()
+
+    async def all_are_served():
+        replies = await asyncio.gather(*(outcome(user.call("Note.ListNotes", {})) for _ in range(MAX_CALLS)))
+        return not any(isinstance(it, Refused) for it in replies)
+
+    await eventually(all_are_served)
+
+
+async def test_a_flood_of_large_requests_is_served_or_shed_within_the_memory_cap(user):
+    replies = await asyncio.gather(*(put_sized(user, "flood", 16 * MIB) for _ in range(8)))
+
+    ends = {it.code if isinstance(it, Refused) else it.workflow.version for it in replies}
+    assert ends - {"RESOURCE_EXHAUSTED"} == {1}
+
+
+async def test_large_requests_without_a_key_are_refused_unread(capped, user):
+    process, nobody, size = Path(f"/proc/{capped.process.pid}"), user.with_key(None), 19 * MIB
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * KIB
+
+    (process / "clear_refs").write_text("5")  # Resets the peak.
+    before, request = peak(), PutWorkflowRequest(definition_json=" " * size)
+
+    stub = WorkflowServiceStub(nobody.channel)
+    refusals = await asyncio.gather(*(outcome(stub.PutWorkflow(request, timeout=TIMEOUT)) for _ in range(24)))
+
+    assert {it.code for it in refusals} <= {"UNAUTHENTICATED", "RESOURCE_EXHAUSTED"}
+    assert peak() - before < 8 * size
