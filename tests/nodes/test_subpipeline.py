@@ -184,6 +184,14 @@ def test_a_child_spends_the_parents_budget_and_nothing_catches_the_limit():
     assert [origin.path for type, origin, *_ in machine.events if type == "budget_exceeded"] == [":go", ""]
 
 
+def test_what_a_child_has_spent_stays_spent_when_it_returns():
+    definition = calling(pipeline(assign("a", "x", "1"), assign("b", "x", "2")))
+    assert Machine(definition, policy={"limits": {"counters": {"steps": 4}}}).status == "completed"
+    machine = Machine(definition, policy={"limits": {"counters": {"steps": 3}}})
+    assert machine.result == {"status": "budget_exceeded", "meter": "steps", "limit": 3, "spent": 4}
+    assert [origin.path for type, origin, *_ in machine.events if type == "budget_exceeded"] == [""]
+
+
 def test_a_recursion_stops_itself_with_a_condition_on_an_input():
     factorial = pipeline(
         assign("less", "m", "vars.n - 1"),

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import os
+import socket
 import subprocess
 import tarfile
 
@@ -11,11 +12,13 @@ import aiohttp
 import pytest
 
 from tests.support.flows import ask, call, declare, deliver, flow, pipeline, subgraph, terminal
+from tests.support.servers import start_server
 from tests.support.users import status
 from waypost.languages.values import MIB
 
 UNAUTHORIZED = (401, {"error": "Invalid or expired materialize token"})
 UNGENERATED = (400, {"error": "Materialize archive could not be generated"})
+GUARDED = flow(deliver({"a": None}, connections={"error": "failed"}), ask("work"), extra=[ask("failed", next="end")])
 
 
 def texts(**defaults):
@@ -110,12 +113,15 @@ async def test_the_step_has_the_exact_command_and_the_paths_but_no_body(user, se
 @pytest.mark.parametrize(
     "promise",
     [
+        "Check the destination, then run this command exactly as written",
         "valid for five minutes",
         "You may retry the same command",
         "Advancing the execution makes the URL invalid",
+        'session({ action: "current_step" }); that does not advance',
         "do not build, edit, log or share it",
         "Fallback, only if this host cannot run the command",
         'session({ action: "materialize", executionId: "ID" })',
+        "It spends context",
         "use the command whenever you can",
         "is a blocker: report it, and do not complete the step",
         "On either route, delivery does not prove reading",
@@ -151,12 +157,41 @@ async def test_the_same_command_can_be_run_again(user, tmp_path):
     assert on_disk(tmp_path) == {"ws/a.md": "text"}
 
 
-async def test_a_local_failure_takes_no_error_edge(user, tmp_path):
-    definition = flow(deliver({"a": None}, connections={"error": "failed"}), extra=[ask("failed", next="end")])
-    execution = await user.start(await user.put(definition))
-    (tmp_path / "ws").write_text("a file in the folder's place")
-    assert (await sh(execution.steps[0].command, tmp_path)).returncode != 0
+@pytest.mark.parametrize(("program", "in_the_way"), [("mkdir", "ws"), ("tar", "ws/a/mine")])
+async def test_a_local_failure_takes_no_error_edge(user, tmp_path, program, in_the_way):
+    execution = await user.start(await user.put(GUARDED))
+    (tmp_path / in_the_way).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / in_the_way).write_text("kept")
+    ran = await sh(execution.steps[0].command, tmp_path)
+    assert ran.returncode != 0
+    assert ran.stderr.startswith(f"{program}:")
+    assert on_disk(tmp_path) == {in_the_way: "kept"}
     assert (await user.current(execution)).steps[0].id == execution.steps[0].id
+
+
+async def test_a_host_that_cannot_reach_the_gateway_gets_the_files_into_its_context(user, server, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        async with start_server(server.database_url, public_url=f"http://127.0.0.1:{deaf.getsockname()[1]}") as far:
+            agent = user.on(far)
+            execution = await agent.start(await user.put(GUARDED))
+            assert "curl:" in (await sh(execution.steps[0].command, tmp_path)).stderr
+            assert (await agent.answer(execution, {})).violations
+            assert [file.path for file in (await agent("Materialize.GetFiles", execution_id=execution.id)).files] == [
+                "a"
+            ]
+            assert [step.node_id for step in (await agent.answer(execution, {})).execution.steps] == ["work"]
+    assert on_disk(tmp_path) == {}
+
+
+async def test_the_context_gets_what_the_archive_holds_and_the_disk_gets_nothing(user, tmp_path):
+    files = {"{{who}}/z.md": "body", "a/.keep": None}
+    registry = texts(body="{{who}} in {{executionId}}\r\n", who="Аня")
+    execution = await user.start(await user.put(flow(deliver(files, base=f"{tmp_path}/ws"), registry=registry)))
+    reply = await user("Materialize.GetFiles", execution_id=execution.id)
+    expected = [("Аня/z.md", f"Аня in {execution.id}\r\n"), ("a/.keep", "")]
+    assert [(file.path, file.content) for file in reply.files] == list((await download(execution)).items()) == expected
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_the_archive_is_a_plain_tar_of_relative_files_in_declared_order(user):
@@ -252,9 +287,15 @@ async def test_another_users_workflow_of_the_same_name_is_never_served(user, oth
     [
         one_file("text", "{{up}}/a.md", up=""),
         one_file("text", "{{up.missing}}", up=""),
+        flow(deliver({"a{{up}}": None, "a..": None}), registry=texts(up="")),
+        flow(
+            deliver({"a.md": "body"}),
+            registry=texts(body="{{#each rows}}" * 3 + "{{/each}}" * 3)
+            | {"rows": declare("array", default=[0] * 1000)},
+        ),
         one_file("{{up}}" + "x" * (MIB - 1), up=""),
     ],
-    ids=["unsafe path", "undefined variable", "too large"],
+    ids=["unsafe path", "undefined variable", "one path twice", "a body that cannot be rendered", "too large"],
 )
 async def test_a_fault_at_download_is_a_400_that_takes_no_edge_and_that_an_edit_mends(user, edit):
     node = deliver({"a.md": None}, connections={"error": "failed"})
@@ -284,6 +325,17 @@ async def test_a_hundred_files_may_have_ten_mib_together_and_no_more(user, tmp_p
     sizes = [path.stat().st_size for path in (tmp_path / "ws").iterdir()]
     assert (len(sizes), sum(sizes)) == (100, 10 * MIB)
     assert await download(await user.start(name, {"half": half, "tail": "x"})) == UNGENERATED
+
+
+async def test_a_url_that_was_edited_is_refused(user):
+    execution = await user.start(await user.put(one_file("text")))
+    delivery = execution.steps[0].delivery
+    issued = delivery.url
+    for edited in (issued[:-1], issued + "A", issued[:-1] + ("B" if issued.endswith("A") else "A")):
+        delivery.url = edited
+        assert await download(execution) == UNAUTHORIZED
+    delivery.url = issued
+    assert await download(execution) == {"a.md": "text"}
 
 
 async def test_a_dead_url_writes_nothing_and_does_not_count_as_a_delivery(user, db, tmp_path):

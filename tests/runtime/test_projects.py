@@ -68,6 +68,24 @@ async def test_creating_and_reading_touch_no_disk(server, user, monkeypatch):
     assert ["created at container start" in project.workspace_status for project in made] == [True, False, True]
 
 
+@pytest.mark.parametrize("method", ["CreateProject", "ConvertProject"])
+async def test_a_mounted_path_must_be_sound_and_below_the_base_and_need_not_exist(server, user, tmp_path, method):
+    project, folder = await new_project(user), fresh_folder(server)
+    before = await project.get()
+    subject = {"name": "shop"} if method == "CreateProject" else {"project_id": project.id}
+    for path in (f"{folder}/../other", "shop", tmp_path / folder.name):
+        refused = await user.refusal(f"Project.{method}", **subject, **at("mounted", path))
+        assert (refused.code, refused.reason) == ("INVALID_ARGUMENT", "INVALID_WORKSPACE_PATH")
+        assert not any(word in refused.message.lower() for word in ("restart", "compose", "volume"))
+    assert list((await user("Project.ListProjects")).projects) == [before]
+    assert not folder.exists() and not os.listdir(tmp_path)
+
+    assert refused.message.endswith(f"such as {folder}")
+    placed = (await user(f"Project.{method}", **subject, **at("mounted", folder))).project
+    assert placed.workspace_path == str(folder)
+    assert folder.exists() == placed.HasField("workspace_verified_at") == (method == "ConvertProject")
+
+
 @pytest.mark.parametrize(("mode", "path"), [("container", "/srv/a"), ("mounted", None), ("runner", None)])
 async def test_postgres_holds_the_mode_and_the_path_together(user, db, mode, path):
     id = UUID((await new_project(user)).id)
@@ -94,8 +112,17 @@ async def test_an_installation_without_a_base_reads_mounted_projects_and_makes_n
         assert (await project.on(bare).get()).root == str(folder)
         assert "WAYPOST_PROJECTS_BASE=(not set)" in (await project.on(bare).start()).failure.message
         refused = await user.on(bare).refusal("Project.CreateProject", name="a", **at("mounted", folder))
+        assert await project.on(bare).refusal("ConvertProject", **at("mounted", folder / "inner")) == refused
     assert (refused.code, refused.reason) == ("FAILED_PRECONDITION", "MODE_UNAVAILABLE")
     assert not folder.exists()
+
+
+async def test_a_path_stored_around_the_product_makes_no_folder_outside_the_base(server, user, db, tmp_path):
+    project = await new_project(user, "mounted", fresh_folder(server))
+    await store_path(db, project, tmp_path / "team/shop")
+    started = await project.start()
+    assert (started.failure.reason, state(started.project)) == ("WORKSPACE_OUTSIDE_BASE", "unspecified")
+    assert not started.project.HasField("workspace_verified_at") and not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("damage", ["{}/../../escaped", "{}//a", "relative"])
@@ -126,9 +153,19 @@ async def test_the_folder_is_made_after_the_decision_and_confirmed_once(server, 
     assert folder.is_dir()
 
 
+async def test_a_file_in_the_folders_place_is_found_at_the_start_and_not_at_creation(server, user):
+    folder = fresh_folder(server)
+    folder.write_text("in the way")
+    project = await new_project(user, "mounted", folder)
+    started = await project.start()
+    assert (started.failure.reason, state(started.project)) == ("WORKSPACE_NOT_A_DIRECTORY", "unspecified")
+    assert not started.HasField("mount") and not started.project.HasField("workspace_verified_at")
+
+
 async def test_a_confirmation_is_no_heartbeat(server, user):
     project = await new_project(user, "mounted", fresh_folder(server))
     first = (await project.start()).project
+    assert not any(word in first.workspace_status for word in ("running", "working", "online"))
     for name in ("running", "stopped"):
         later = (await project("ReportContainer", **report(name))).project
         assert (later.workspace_verified_at, later.workspace_status) == (
