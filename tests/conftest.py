@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 
+import hypothesis
 import pytest
 
 from tests.support.connections import connected, through_pgbouncer
@@ -12,6 +13,12 @@ from tests.support.users import new_user
 from waypost.hosting.cluster import embedded_database
 from waypost.hosting.logs import configure_logs
 from waypost.settings import Settings
+
+# Every run tries the same examples, and none fails for being slow.
+hypothesis.settings.register_profile(
+    "waypost", derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("waypost")
 
 
 def pytest_addoption(parser):
@@ -29,6 +36,16 @@ def forget_settings():
     for name in [name for name in os.environ if name.startswith("WAYPOST_")]:
         del os.environ[name]
     configure_logs(Settings())
+
+
+@pytest.fixture(autouse=True)
+def long_slices(request, monkeypatch):
+    """A slice of work is cut by the clock, and a busy machine must not turn a reply's next step into RUNNING.
+
+    It holds for servers in this process. A test of long runs sets a short slice itself.
+    """
+    if "postgres" in request.fixturenames:
+        monkeypatch.setattr("waypost.runtime.executor.SLICE_SECONDS", 5)
 
 
 @pytest.fixture(scope="session")

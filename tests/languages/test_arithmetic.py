@@ -69,7 +69,7 @@ def test_bad_syntax_is_refused_at_compile_time(source):
         compile_statement(source)
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from([*"n+-*/()=.'[]02 ", "xs", "big", "true"]), max_size=9).map("".join))
 def test_any_text_is_refused_or_means_the_same_in_parentheses(source):
     try:

@@ -99,7 +99,7 @@ OPERANDS = st.sampled_from([None, True, 1, "0x" + "f" * 400, "", [], [[]], {}, a
 OPERATORS = st.sampled_from(["eq", "neq", "gt", "lte", "contains", "exists", "and", "not", "?", 1])
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.fixed_dictionaries({"operator": OPERATORS, "left": OPERANDS, "right": OPERANDS, "value": OPERANDS}))
 def test_any_condition_is_refused_or_is_the_opposite_of_its_negation(spec):
     try:

@@ -42,7 +42,7 @@ def test_a_malformed_path_is_refused(text):
         compile_path(text)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(["a-b", ".xs", ".k", "[0]", "[1]", ".1", ".", "[", "s"]), max_size=5).map("".join))
 def test_what_is_written_is_read_back(text):
     try:

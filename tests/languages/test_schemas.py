@@ -148,7 +148,7 @@ DOCUMENTS = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.dictionaries(st.sampled_from(KEYS), DOCUMENTS, max_size=2), DOCUMENTS)
 def test_any_schema_is_refused_or_explains_each_rejection(document, value):
     try:
@@ -158,7 +158,7 @@ def test_any_schema_is_refused_or_explains_each_rejection(document, value):
     assert "does not fit the schema" not in [violation.message for violation in schema.violations(value)]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(
     st.lists(st.sampled_from(["(?=a)", "(?!.*b)", "(?=a|.(b))", "(?![(])"]), min_size=1, max_size=2),
     st.sampled_from(["", "a*$", "(a|b)+", "[|]"]),

@@ -184,7 +184,7 @@ PIECES = ["{{", "}}", "{", "\\", "#if ", "#each ", "#eq ", "'", "jobs", "n", "."
 PIECES += ["{{#if n}}", "{{/if}}", "{{else}}", "{{#each jobs}}", "{{/each}}", "{{this}}", "{{@index}}", "{{i}}"]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_text_renders_and_escaped_or_substituted_text_is_verbatim(source):
     template = compile_template(source)

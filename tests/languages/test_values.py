@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from waypost.languages.faults import SourceError
 from waypost.languages.values import MAX_INT, MIN_INT, encode, equal, parse, to_text
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 scalars = st.none() | st.booleans() | st.integers(MIN_INT, MAX_INT) | st.floats(allow_nan=False, allow_infinity=False)
 texts = st.text(st.sampled_from('a"\\/u[{\0\n\x7fé\u2028\ufeff\uffff😀'), max_size=6)
 values = st.recursive(scalars | texts, lambda it: st.lists(it) | st.dictionaries(texts, it), max_leaves=12)
@@ -31,14 +30,14 @@ PIECES = [
 ]
 
 
-@seeded
+@settings(max_examples=200)
 @given(values, st.booleans(), st.sampled_from([None, 2]))
 def test_a_value_is_read_back_with_its_order_and_its_kinds_of_number(value, ascii, indent):
     assert repr(parse(json.dumps(value, ensure_ascii=ascii, indent=indent))) == repr(value)
     assert repr(parse(to_text(value))) == repr(value)
 
 
-@seeded
+@settings(max_examples=200)
 @given(values, st.integers(0, 200), st.integers(0, 2), st.lists(st.sampled_from(PIECES), max_size=3))
 def test_damaged_text_is_refused_or_gives_a_value_that_can_be_stored(value, place, cut, pieces):
     text = to_text(value)

@@ -20,7 +20,7 @@ def test_the_command_has_its_fixed_form():
     assert command("it's", "URL") == """mkdir -p -- 'it'"'"'s' && curl -sSf -- 'URL' | tar -x -C 'it'"'"'s'"""
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.text(st.sampled_from("'\"\\ \n$`*~/;&|#-(){}") | st.characters(codec="utf-8", min_codepoint=1), min_size=1))
 def test_any_destination_reaches_sh_as_one_word(destination):
     done = subprocess.run(

@@ -9,6 +9,7 @@ from tests.support.connections import connected
 from tests.support.flows import ask, assign, call, fail, guard, pipeline, terminal
 from tests.support.servers import ServerProcess
 from tests.support.users import new_user, status
+from waypost.runtime import executor
 
 ROUNDS = 50_000
 
@@ -98,7 +99,8 @@ async def test_a_long_automatic_run_goes_on_and_counts_each_node_once(crash):
     assert json.loads(ended.meters_json)["steps"] == 2 * ROUNDS + 1
 
 
-async def test_a_runaway_recursion_spends_its_budget_while_others_are_answered(user, other_user):
+async def test_a_runaway_recursion_spends_its_budget_while_others_are_answered(user, other_user, monkeypatch):
+    monkeypatch.setattr(executor, "SLICE_SECONDS", 0.05)
     child = pipeline(assign("busy", "x", "[1, 2, 3].map(n, n * n)"), call("again", "kid"))
     name = await user.put(pipeline(call("go", "kid"), subpipelines={"kid": child}))
     other = await other_user.start(await other_user.put(pipeline(ask(), terminal())))

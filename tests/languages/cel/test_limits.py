@@ -92,7 +92,7 @@ def larger(part):
     )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=600)
+@settings(max_examples=600)
 @given(st.text() | st.text("01ax.'\"\\ ()[]{}+-!?:,bru") | st.recursive(st.sampled_from(ATOMS), larger, max_leaves=5))
 def test_any_text_gives_storable_json_or_a_refusal(source):
     try:
