@@ -46,6 +46,17 @@ def test_a_malformed_file_is_a_named_error(place, tmp_path, content):
         load(place)
 
 
+def test_a_file_from_a_windows_editor_reads_as_a_clean_one(place, tmp_path):
+    (tmp_path / "permissions.json").write_bytes(b'\xef\xbb\xbf{\r\n"deny": ["GitPush()"]\r\n}\r\n')
+    assert load(place)[0] == Permissions(deny=("GitPush()",))
+
+
+def test_a_repeated_key_is_refused_rather_than_lose_the_first_rules(place, tmp_path):
+    (tmp_path / "permissions.json").write_text('{"deny": ["GitPush()"], "deny": []}')
+    with pytest.raises(Refusal, match="duplicate key 'deny'"):
+        load(place)
+
+
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: os.symlink("other", path)])
 def test_only_a_regular_file_is_read_or_replaced(place, tmp_path, make):
     (tmp_path / "other").write_text("{}")

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from waypost.errors import Reason, Refusal
-from waypost.languages.faults import shorten
+from waypost.languages.faults import SourceError, shorten
+from waypost.languages.values import parse
 from waypost.workspaces import files
 from waypost.workspaces.paths import Place
 
@@ -68,9 +69,9 @@ def load(place: Place) -> tuple[Permissions, str]:
     """The rules, and the file's etag."""
     content = content_at(place)
     try:
-        permissions = Permissions() if content is None else msgspec.json.decode(content, type=Permissions)
+        permissions = Permissions() if content is None else msgspec.convert(parse(content.decode()), Permissions)
         permissions.check()
-    except (ValueError, msgspec.DecodeError) as problem:
+    except (ValueError, SourceError) as problem:
         raise _unreadable(place, shorten(str(problem), 300)) from None
     return permissions, files.fingerprint(content)
 
