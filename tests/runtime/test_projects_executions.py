@@ -8,6 +8,7 @@ import pytest
 from tests.support.flows import ask, call, declare, deliver, each, flow, fork, pipeline, terminal
 from tests.support.projects import at, fresh_folder, new_project, state
 from tests.support.users import status
+from waypost.store import database
 
 ROOT = "{{projectRoot}}"
 WORKSPACE = {"id": "make", "type": "workspace", "image": "{{image}}"}
@@ -87,6 +88,19 @@ async def test_without_an_error_edge_the_failure_is_named_and_can_be_resumed(use
     folder.unlink()
     resumed = await user("Session.Resume", execution_id=execution.id)
     assert status(await user.settle(resumed.execution)) == "completed" and folder.is_dir()
+
+
+async def test_a_project_that_is_held_too_long_is_a_call_to_repeat_and_no_error_of_the_node(
+    user, project, folder, db, monkeypatch
+):
+    monkeypatch.setattr(database, "_BOUND_LOCKS", "set local lock_timeout = '50ms'")
+    name = await user.put(flow(ask(), WORKSPACE, registry=IMAGE))
+    execution = await user.start(name, {"image": "alpine"}, project_id=project.id)
+    async with db.transaction():
+        await db.execute("select from projects where id = $1 for update", project.id)
+        refused = await user.refusal("Session.Step", execution_id=execution.id, step_id=execution.steps[0].id)
+    assert refused.reason == "CONTENDED"
+    assert status((await user.answer(execution, {})).execution) == "completed" and folder.is_dir()
 
 
 @pytest.mark.parametrize("base", ["../other", "~/shop", "/srv/elsewhere", ROOT + "2"])

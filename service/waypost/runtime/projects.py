@@ -112,7 +112,7 @@ class Projects:
             _check_image(image)
             project = await self.start(user_id, id, image)
         except Refusal as refusal:
-            if refusal.reason is Reason.DATABASE_UNAVAILABLE:
+            if refusal.reason in (Reason.DATABASE_UNAVAILABLE, Reason.CONTENDED):
                 raise
             return Fault("WorkspaceError", str(refusal))
         if project.row.failure_reason:
