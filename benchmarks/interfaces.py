@@ -56,8 +56,9 @@ class Grpc:
         return await self._service.files.GetFiles(GetFilesRequest(execution_id=execution.id), metadata=self._auth)
 
     async def watch(self, execution: Execution) -> object:
-        events = self._sessions.Watch(pb.WatchRequest(execution_id=execution.id), metadata=self._auth)
-        return [message.event.type async for message in events]
+        request = pb.WatchRequest(execution_id=execution.id, batched=True)
+        messages = self._sessions.Watch(request, metadata=self._auth)
+        return [event.type async for message in messages for event in message.events]
 
 
 class Python:

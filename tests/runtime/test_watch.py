@@ -30,6 +30,18 @@ async def test_events_are_numbered_without_a_gap_and_any_of_them_is_a_cursor(use
         assert await user.events(execution, after) == events[after:]
 
 
+@pytest.mark.parametrize(("size", "items"), [(1, 2000), (300_000, 20)])
+async def test_batches_hold_the_same_events_and_fit_a_default_client(user, size, items):
+    say = stage("say", "LogStage", vars={"message": "text"})
+    name = await user.put(pipeline(each("fan", "vars.xs", "say"), extra=[say]))
+    execution = await user.settle(await user.start(name, {"text": "ж" * size, "xs": [0] * items}))
+    messages = await user("Session.Watch", execution_id=execution.id, after=3, batched=True)
+    events = [event for message in messages for event in message.events]
+    assert [it.sequence for it in events] == list(range(4, execution.sequence + 1))
+    assert 1 < len(messages) < len(events) / 3
+    assert events[-20:] == await user.events(execution, execution.sequence - 20)
+
+
 @pytest.mark.parametrize("after", [-1, 10**6])
 async def test_a_cursor_that_names_no_event_is_refused(user, after):
     execution = await finished(user)

@@ -52,7 +52,20 @@ async def test_with_no_filter_it_gives_what_watch_gives(user):
     await user.answer(execution, {})
     events = await user.events(execution)
     with watching(user, types=()) as stream:
-        assert [it.event for it in await take(stream, len(events))] == events
+        messages = await take(stream, len(events))
+    for message, event in zip(messages, events, strict=True):
+        event.cursor = message.cursor
+        assert message.event == event
+
+
+async def test_batches_hold_the_same_events_and_each_has_a_cursor_of_its_own(user):
+    await tell(user, "a", "b", "c")
+    with watching(user) as stream:
+        singly = [it.event for it in await take(stream, 3)]
+    with watching(user, batched=True) as stream:
+        assert not (await stream.read()).events
+        message = await stream.read()
+    assert (list(message.events), message.cursor, message.HasField("event")) == (singly, singly[-1].cursor, False)
 
 
 async def test_it_resumes_after_any_event_even_inside_a_commit(user, replica):

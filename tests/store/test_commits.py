@@ -102,7 +102,7 @@ class TestSharedCommits:
 
     @pytest.fixture
     async def committer(self, store):
-        committer = Committer(store)
+        committer = Committer(store, lambda writes: None)
         yield committer
         await committer.close()
 

@@ -152,24 +152,23 @@ class Executions:
 
     async def watch(self, execution_id: str, *, after: int = 0) -> AsyncGenerator[Event]:
         """Each event once and in order, across any outage, until the execution has ended or failed."""
-        request = pb.WatchRequest(execution_id=execution_id, after=after)
+        request = pb.WatchRequest(execution_id=execution_id, after=after, batched=True)
         async with aclosing(self._transport.stream(self._sessions.Watch, request)) as messages:
             async for message in messages:
-                request.after = message.event.sequence
-                yield read(Event, message.event)
+                request.after = message.events[-1].sequence
+                for event in message.events:
+                    yield read(Event, event)
 
     async def watch_all(
         self, types: Iterable[str] = (), *, cursor: str = "", from_now: bool = False
     ) -> AsyncGenerator[Event]:
         """The events of all the user's executions, without end."""
-        request = pb.WatchAllRequest(types=types, cursor=cursor, from_now=from_now)
+        request = pb.WatchAllRequest(types=types, cursor=cursor, from_now=from_now, batched=True)
         async with aclosing(self._transport.stream(self._sessions.WatchAll, request)) as messages:
             async for message in messages:
                 request.cursor = message.cursor
-                if message.HasField("event"):
-                    event = read(Event, message.event)
-                    event.cursor = message.cursor
-                    yield event
+                for event in message.events:
+                    yield read(Event, event)
 
     async def debug(
         self,

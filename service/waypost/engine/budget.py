@@ -1,6 +1,7 @@
 """The meters of an execution. A spent budget is no error: nothing catches it, and it ends the whole run."""
 
 import math
+from collections.abc import Iterable
 
 import msgspec
 
@@ -51,10 +52,13 @@ def weight(frame: Frame) -> int:
     return written + (frame.wait.size if frame.wait else 0) + _FRAME_BYTES + _VARIABLE_BYTES * len(own.values)
 
 
-def reweigh(state: State, frame: Frame) -> None:
-    before, frame.weight = frame.weight, weight(frame)
-    state.size += frame.weight - before
-    if state.size > MAX_STATE_BYTES and frame.weight > before:
+def reweigh(state: State, frames: Iterable[Frame]) -> None:
+    before = state.size
+    for frame in frames:
+        now = weight(frame)
+        state.size += now - frame.weight
+        frame.weight = now
+    if state.size > MAX_STATE_BYTES and state.size > before:
         raise Exceeded("state_bytes", MAX_STATE_BYTES, state.size)
 
 

@@ -30,7 +30,7 @@ def start(run: Run, variables: dict[str, Json], *, project_root: str = "", debug
     if project_root and accepts and WORKSPACE_PATH not in graph.defaults and accepts(project_root) is None:
         variables = {WORKSPACE_PATH: project_root} | variables
     state.head.project_root = project_root
-    root = Frame(ROOT, 0, 0, state.root_place(), graph.nodes[graph.entry], Variables(graph.defaults))
+    root = Frame(ROOT, 0, 0, state.root_place(), graph.nodes[graph.entry], Variables(graph.defaults.copy()))
     root.vars.update(variables)
     state.add(root, first=True)
     if debug:

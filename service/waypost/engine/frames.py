@@ -103,8 +103,11 @@ class Progress(msgspec.Struct, omit_defaults=True):
     """After a Resume, the frames that a sequential map has yet to thaw, last first."""
 
 
-class Origin(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Where an event comes from."""
+_STORED_AS = {"branch": "b", "path": "p", "call": "c", "depth": "d", "caller": "n"}
+
+
+class Origin(msgspec.Struct, omit_defaults=True, frozen=True, gc=False, rename=_STORED_AS):
+    """Where an event comes from. Each event stores one, so it is kept short."""
 
     branch: str = ""
     path: str = ""
@@ -114,7 +117,7 @@ class Origin(msgspec.Struct, array_like=True, frozen=True, gc=False):
     caller: str = ""
 
 
-class Place(msgspec.Struct, frozen=True):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """Where a frame is in the tree. It follows from the frame's ancestors, and is not stored."""
 
     graph: Graph

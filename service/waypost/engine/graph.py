@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple, TypeAlias, final
 
 import msgspec
 
@@ -27,6 +27,7 @@ class _Parked(Enum):
 PARKED: Final = _Parked.PARKED
 
 
+@final
 class Ending(msgspec.Struct):
     """What a session ends with."""
 

@@ -13,15 +13,16 @@ from waypost.engine.state import State, Status
 from waypost.engine.variables import Variables
 from waypost.engine.world import World
 from waypost.languages.faults import Fault, shorten
-from waypost.languages.values import Json, encode
+from waypost.languages.values import Json
 
-Event: TypeAlias = tuple[str, Origin, str, dict[str, Json]]
-"""Type, origin, node id and payload."""
+Event: TypeAlias = tuple[str, Origin, str, Json]
+"""Type, origin, node id, and a payload that encodes as an object."""
 
 MAX_WARNINGS = 20
 _TURN = 64  # A frame that never waits gives way after this many nodes.
 _NOTHING: dict[str, Json] = {}
 _NO_NAMES: frozenset[str] = frozenset()
+_encode_into = msgspec.json.Encoder().encode_into
 
 
 class Task(NamedTuple):
@@ -62,9 +63,9 @@ class Run:
         self.state = state
         self.world = world
         self.events: list[Event] = []
-        self.event_bytes = 0
-        self._encoded: list[memoryview] = []
-        self._encoded_count = 0
+        """Those that are not yet encoded."""
+        self._encoded, self._encoded_up_to = bytearray(), state.sequence
+        self.steps_before = state.head.steps
         self.receipt: Receipt | None = None
         self.tasks: dict[str, Task] = {}
         self.notifications: list[tuple[str, str, str]] = []
@@ -81,6 +82,16 @@ class Run:
         self._max_steps = self.limits.counters.get("steps", math.inf)
         self._deadline = self._epoch + self.limits.counters.get("seconds", math.inf)
 
+    @property
+    def sequence(self) -> int:
+        """Of the last event."""
+        return self._encoded_up_to + len(self.events)
+
+    @property
+    def has_changes(self) -> bool:
+        state = self.state
+        return bool(self.events or self._encoded or state.changed or state.removed)
+
     def advance(self, until: float) -> bool:
         """Run at least one node, and stop at the time `until`. True if there is more to run. May raise Need."""
         state, clock = self.state, self.world.clock
@@ -90,9 +101,9 @@ class Run:
         self._watched = bool(state.head.debugger) or self.limits.gauges.frame_bytes is not None
         try:
             now = clock()
-            if now > self._deadline and (ready or state.working):
-                raise self._late(now)
             while True:
+                if now > self._deadline and (ready or state.working):
+                    raise self._late(now)
                 while timers and timers[0][0] <= now:
                     frame = state.frames[timers[0][1]]
                     self._expire(frame)
@@ -112,15 +123,12 @@ class Run:
         """Settle the meters before the commit. Gives the time at which the execution can next move by itself."""
         state, head = self.state, self.state.head
         try:
-            # Those that shrank come first, so that the total is past the limit only if it ends there.
-            changed = state.changed.values()
-            for frame in sorted(changed, key=lambda it: budget.weight(it) > it.weight) if len(changed) > 1 else changed:
-                budget.reweigh(state, frame)
+            budget.reweigh(state, state.changed.values())
         except Exceeded as exceeded:
             self.exceed(exceeded, None)
         if state.queued and not state.ready:
             self._unqueue()
-        if not self.events:
+        if self.sequence == state.sequence:
             self.events.append(("checkpoint", Origin(), "", _NOTHING))  # A commit is named by its last event.
         now = self.world.clock()
         working = bool(state.ready or state.working)
@@ -132,17 +140,20 @@ class Run:
         )
         return due if due < now + 1e10 else None
 
-    def encode_events(self) -> list[memoryview]:
-        """The events so far, as pieces of a JSON array. A long slice calls it as it goes, to learn their size."""
-        if fresh := self.events[self._encoded_count :]:
-            self._encoded.append(memoryview(encode(fresh))[1:-1])
-            self._encoded_count += len(fresh)
-            self.event_bytes += len(self._encoded[-1])
+    def encode_events(self) -> bytearray:
+        """The events so far, as a JSON array. A long slice calls it as it goes, to learn their size."""
+        if events := self.events:
+            seam = max(len(self._encoded) - 1, 0)  # The closing bracket, which becomes a comma.
+            _encode_into(events, self._encoded, seam)
+            if seam:
+                self._encoded[seam] = ord(",")
+            self._encoded_up_to += len(events)
+            events.clear()
         return self._encoded
 
     # What nodes do.
 
-    def emit(self, type: str, frame: Frame, payload: dict[str, Json] = _NOTHING) -> None:
+    def emit(self, type: str, frame: Frame, payload: Json = _NOTHING) -> None:
         self.events.append((type, frame.place.origin, frame.node.id, payload))
 
     def emit_for_session(self, type: str, frame: Frame, payload: dict[str, Json] = _NOTHING) -> None:
@@ -156,7 +167,7 @@ class Run:
 
     def next_wait_id(self) -> str:
         """Begins with the sequence of the next event, which is where a search for its answer starts."""
-        return f"{self.state.sequence + len(self.events) + 1}-{self.world.nonce:x}"
+        return f"{self.sequence + 1}-{self.world.nonce:x}"
 
     def wait(self, frame: Frame, wait: Wait) -> Next:
         self.state.shift(frame, WAITING, wait)
@@ -173,23 +184,25 @@ class Run:
         place = owner.node.house(state, owner, head.frames, index)
         if entry is None:
             budget.gauge(state, "depth", place.origin.depth, self.limits.gauges.depth)
-            entry, variables = place.graph.entry, Variables(place.graph.defaults)
+            entry, variables = place.graph.entry, Variables(place.graph.defaults.copy())
         else:
-            variables = Variables(owner.vars.values, owner.vars.size)
+            variables = Variables(owner.vars.values.copy(), owner.vars.size, owner.vars.size)
         if writes:
             variables.update(writes)
         child = Frame(head.frames, owner.id, index, place, place.graph.nodes[entry], variables)
         self._move(child, entry)
         state.add(child, first=first)
-        budget.reweigh(state, child)
+        budget.reweigh(state, [child])
         return child
 
     def respawn(self, owner: Frame, child: Frame, index: int, entry: str, first: bool) -> None:
         """Begin the next child in the frame of one that has just left, which is far cheaper than a new one."""
         state, base = self.state, owner.vars
-        state.relocate(child, owner.node.house(state, owner, child.id, index), first)
-        child.index, child.kept, child.vars = index, _NO_NAMES, Variables(base.values, base.size)
+        child.place = owner.node.house(state, owner, child.id, index)
+        child.index, child.kept, child.vars = index, _NO_NAMES, Variables(base.values.copy(), base.size, base.size)
         self._move(child, entry)
+        if not first:
+            state.give_way(child)
 
     def block(self, owner: Frame) -> Next:
         self.state.shift(owner, BLOCKED)
@@ -249,14 +262,16 @@ class Run:
                 return
             if self._watched:
                 self._observe(frame)
-            if isinstance(target, Ending):
+            if type(target) is Ending:
                 self._end(state.frames[frame.place.session], frame, target)
                 return
             self._move(frame, target)
+            if frame.phase is LEAVE:
+                break
             if (now := self.world.clock()) > self._deadline:
                 raise self._late(now)
             is_turn_up = not head.steps % _TURN
-            if (node.yields or is_turn_up) and frame.phase is ENTER and len(state.ready) > 1:
+            if (node.yields or is_turn_up) and len(state.ready) > 1:
                 state.give_way(frame)
                 return
             if now >= until or (is_turn_up and state.timers):

@@ -28,6 +28,7 @@ class Status(StrEnum):
 
 
 ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.BUDGET_EXCEEDED})
+STOPPED = ENDED | {Status.FAILED}
 
 
 class Debugger(msgspec.Struct, omit_defaults=True):
@@ -87,6 +88,7 @@ class State:
         self.open: list[StepKey] = []
         self._open_by_branch: list[tuple[str, StepKey]] = []
         self._branches: dict[str, int] = {}
+        """How many live frames each branch has that are not ready. The ready ones change too often to count."""
 
     @property
     def status(self) -> Status:
@@ -121,7 +123,7 @@ class State:
         return sorted(key for _, key in index[first:last])
 
     def has_branch(self, branch: str) -> bool:
-        return branch in self._branches
+        return branch in self._branches or any(it.place.origin.branch == branch for it in self.ready.values())
 
     def children_of(self, frame: Frame) -> list[Frame]:
         return [self.frames[id] for id in self.children.get(frame.id, ())]
@@ -145,15 +147,6 @@ class State:
         frame.suspended = since
         self._file(frame)
         self.changed[frame.id] = frame
-
-    def relocate(self, frame: Frame, place: Place, first: bool) -> None:
-        """Move the frame that is running to another branch. Unless `first`, it gives way to the others."""
-        branches, before, after = self._branches, frame.place.origin.branch, place.origin.branch
-        if others := branches.pop(before) - 1:
-            branches[before] = others
-        branches[after], frame.place = branches.get(after, 0) + 1, place
-        if not first:
-            self.give_way(frame)
 
     def give_way(self, frame: Frame) -> None:
         self.head.tickets = frame.ticket = self.head.tickets + 1
@@ -217,6 +210,9 @@ class State:
 
     def _file(self, frame: Frame) -> OrderedDict[int, Frame] | None:
         wait, phase, id = frame.wait, frame.phase, frame.id
+        if phase <= LEAVE and not frame.suspended:
+            self.ready[id] = frame
+            return self.ready
         if (branch := frame.place.origin.branch) and phase is not _DONE:
             self._branches[branch] = self._branches.get(branch, 0) + 1
         if wait and wait.id:
@@ -235,13 +231,15 @@ class State:
                 if wait.kind in SLOT_HOLDERS:
                     self.slots.add(id)
             return None
-        queue = self.ready if phase <= LEAVE else self._queue(phase)
-        if queue is not None:
+        if (queue := self._queue(phase)) is not None:
             queue[id] = frame
         return queue
 
     def _unfile(self, frame: Frame) -> None:
         wait, phase, id = frame.wait, frame.phase, frame.id
+        if phase <= LEAVE and not frame.suspended:
+            del self.ready[id]
+            return
         if (branch := frame.place.origin.branch) and phase is not _DONE and (others := self._branches.pop(branch) - 1):
             self._branches[branch] = others
         if wait and wait.id:
@@ -259,8 +257,7 @@ class State:
                 self.working.remove(id)
                 self.slots.discard(id)
             return
-        queue = self.ready if phase <= LEAVE else self._queue(phase)
-        if queue is not None:
+        if (queue := self._queue(phase)) is not None:
             del queue[id]
 
     def _queue(self, phase: Phase) -> OrderedDict[int, Frame] | None:

@@ -53,7 +53,7 @@ class Top(Struct):
 
 class Changes(Struct):
     top: bytes
-    events: bytes
+    events: bytearray
     sequence: int
     parts: dict[int, bytes | None]
     """None removes the part."""
@@ -89,8 +89,8 @@ def has_parts(state: State) -> bool:
 def save(run: Run) -> Changes:
     """What a closed run has to write. The state then counts it as stored."""
     state = run.state
-    state.sequence += len(run.events)
-    changes = Changes(b"", b"[%b]" % b",".join(run.encode_events()), state.sequence, {}, {}, [], {})
+    state.sequence = run.sequence
+    changes = Changes(b"", run.encode_events(), state.sequence, {}, {}, [], {})
     for frame in state.removed:
         assert frame.stored
         key = frame.id << _FRAME_SHIFT
@@ -212,8 +212,8 @@ def _pages(log: _Log, key: int, old: Variables | None, parts: Mapping[int, bytes
 
 
 def _variables(log: _Log, base: dict[str, Json], base_size: int, pages: Iterable[Page]) -> Variables:
-    variables, recent = Variables({}, base_size), _decode_page(log.recent)
-    variables.pages, variables.recent, variables.dropped = tuple(pages), recent.values, tuple(recent.dropped)
-    variables.size, variables.paged_bytes, variables.compacted_bytes = log.size, log.paged_bytes, log.compacted_bytes
+    recent = _decode_page(log.recent)
+    sizes = (log.paged_bytes, log.compacted_bytes)
+    variables = Variables({}, log.size, base_size, recent.values, tuple(recent.dropped), tuple(pages), *sizes)
     variables.rebase(base)
     return variables

@@ -23,54 +23,44 @@ class Page(msgspec.Struct, array_like=True):
         values.update(self.values)
 
 
-class Variables:
-    """`values` is the base (defaults, or the owner's variables), then the stored pages, then the recent changes."""
+class Variables(msgspec.Struct, eq=False, gc=False):
+    values: dict[str, Json]
+    """A copy of the base (defaults, or the owner's variables), then the stored pages, then the recent changes."""
+    size: int = 0
+    """Bytes of JSON text, beyond those of the defaults, which stay in the definition."""
+    base_size: int = 0
+    recent: dict[str, Json] = {}
+    dropped: tuple[str, ...] = ()
+    pages: tuple[Page, ...] = ()
+    paged_bytes: int = 0
+    compacted_bytes: int = 0
 
-    __slots__ = ("base_size", "compacted_bytes", "dropped", "paged_bytes", "pages", "recent", "size", "values")
-
-    def __init__(self, base: dict[str, Json], base_size: int = 0) -> None:
-        self.values = base.copy()
-        self.recent: dict[str, Json] = {}
-        self.dropped: tuple[str, ...] = ()
-        self.pages: tuple[Page, ...] = ()
-        self.size = self.base_size = base_size
-        """Bytes of JSON text, beyond those of the defaults, which stay in the definition."""
-        self.paged_bytes = self.compacted_bytes = 0
-
-    def size_after(self, writes: Mapping[str, Json], drops: Collection[str] = ()) -> int:
+    def update(self, writes: dict[str, Json], drops: Collection[str] = (), limit: int = MAX_VALUE_BYTES) -> None:
+        """Drop, then write: all of it, or nothing."""
         size, values = self.size, self.values
         for name in drops:
             if name in values and name not in writes:
                 size -= len(encode(values[name])) + len(name) + _PUNCTUATION
-        for name, value in writes.items():
-            text = encode(value)
-            length = len(text)
-            if length > _MAY_BE_DEEP and is_too_deep(value, text.count(b"[") + text.count(b"{")):
+        for name in writes:
+            length = len(text := encode(writes[name]))
+            if length > _MAY_BE_DEEP and is_too_deep(writes[name], text.count(b"[") + text.count(b"{")):
                 raise Fault("LimitError", f"'{shorten(name)}' would be nested more than {MAX_NESTING} levels deep")
             size += length - len(encode(values[name])) if name in values else length + len(name) + _PUNCTUATION
             if size > _FAR_TOO_LARGE:
                 break  # Already refused: do not encode a thousand more copies of one large value.
-        return size
-
-    def update(self, writes: dict[str, Json], drops: Collection[str] = (), limit: int = MAX_VALUE_BYTES) -> None:
-        """Drop, then write: all of it, or nothing."""
-        size = self.size_after(writes, drops)
         if size > limit and size > self.size:
             raise too_large()
         if drops:
             self._drop(drops)
         self.size = size
-        self.values |= writes
+        values |= writes
         self.recent |= writes
 
     def carry(self, name: str, value: Json) -> None:
         """Write a value that comes out of a frame, and so is within the limits."""
-        if name in self.values:
-            self.size -= len(encode(self.values[name]))
-        else:
-            self.size += len(name) + _PUNCTUATION
-        self.size += len(encode(value))
-        self.values[name] = self.recent[name] = value
+        values = self.values
+        self.size += len(encode(value)) + (-len(encode(values[name])) if name in values else len(name) + _PUNCTUATION)
+        values[name] = self.recent[name] = value
 
     def _drop(self, names: Collection[str]) -> None:
         present = [name for name in names if name in self.values]

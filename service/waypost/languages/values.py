@@ -100,8 +100,8 @@ def _double(digits: str) -> float:
 
 
 def _integer(digits: str) -> int | float:
-    if len(digits) <= 20 and MIN_INT <= (number := int(digits)) <= MAX_INT:
-        return number
+    if len(digits) < 19 or (len(digits) <= 20 and MIN_INT <= int(digits) <= MAX_INT):
+        return int(digits)
     return _double(digits)
 
 

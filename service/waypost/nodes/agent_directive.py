@@ -6,6 +6,7 @@ from typing import ClassVar
 from waypost.engine.frames import RESUME, Frame, Waits
 from waypost.engine.graph import Next, NoteReader, Shown
 from waypost.engine.run import Run
+from waypost.engine.variables import Variables
 from waypost.languages.faults import Fault
 from waypost.languages.schemas import Violation, compile_answer_schema
 from waypost.languages.values import KIB, MAX_VALUE_BYTES, MIB, Json
@@ -72,8 +73,7 @@ class AgentDirective(StepNode[DirectiveFields]):
         writes = self._stored(frame, answer)
         try:
             self.check({name: writes[name] for name in self.typed if name in writes})
-            if frame.vars.size_after(writes) > max(MAX_VALUE_BYTES, frame.vars.size):
-                return [Violation("$", "with this answer the frame's variables would pass the limit of 10 MiB")]
+            Variables(frame.vars.values.copy(), frame.vars.size).update(writes)
         except Fault as fault:
             return [Violation("$", fault.message)]
         return []

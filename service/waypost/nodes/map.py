@@ -1,6 +1,9 @@
 """`map`: runs its body once for each item, in turn or side by side, and collects what the iterations wrote."""
 
+from itertools import repeat
 from typing import Literal
+
+from msgspec import Struct
 
 from waypost.engine import budget, failures
 from waypost.engine.frames import RESUME, Frame, Place, Progress
@@ -27,6 +30,12 @@ class MapFields(BlockFields, kw_only=True):
     index_var: str | None = None
     collect: dict[str, str] | list[str] = {}
     mode: Literal["sequential", "parallel"] = "sequential"
+
+
+class _Item(Struct, gc=False):
+    """An event's payload."""
+
+    index: int
 
 
 class Map(Block[MapFields]):
@@ -97,7 +106,7 @@ class Map(Block[MapFields]):
     def child_ended(self, run: Run, owner: Frame, child: Frame, last: Frame, ending: Ending | None) -> Next:
         progress, results, index = owner.progress, owner.results, child.index
         assert progress and results
-        run.events.append(("map_item_completed", owner.place.origin, self.id, {"index": index}))
+        run.events.append(("map_item_completed", owner.place.origin, self.id, _Item(index)))
         if self.collect:
             # A value from before the map is no result of this iteration.
             written, collected = child.vars.changes().values if child.vars.pages else child.vars.recent, {}
@@ -127,7 +136,7 @@ class Map(Block[MapFields]):
         return None
 
     def child_terminated(self, run: Run, owner: Frame, child: Frame) -> None:
-        run.emit("map_item_completed", owner, {"index": child.index})
+        run.emit("map_item_completed", owner, _Item(child.index))
 
     def _launch(self, run: Run, owner: Frame, progress: Progress) -> None:
         assert owner.results
@@ -142,12 +151,12 @@ class Map(Block[MapFields]):
         if self.index_var:
             child.vars.carry(self.index_var, index)
         progress.launched = index + 1
-        run.events.append(("map_item_started", owner.place.origin, self.id, {"index": index}))
+        run.events.append(("map_item_started", owner.place.origin, self.id, _Item(index)))
 
     def _collect(self, run: Run, frame: Frame, total: int) -> Next:
         assert frame.results
         results = frame.results.values
-        rows = [results.get(str(index), {}) for index in range(total)] if self.collect else []
+        rows = list(map(results.get, map(str, range(total)), repeat({}))) if self.collect else []
         try:
             writes = {outside: [row[inside] for row in rows] for inside, outside in self.collect.items()}
         except KeyError as hole:  # A repair changed `collect` after some iterations had ended.

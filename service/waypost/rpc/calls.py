@@ -122,6 +122,8 @@ class Door:
             with suppress(grpc.aio.InternalError, asyncio.InvalidStateError):  # The reader left during a write.
                 async with aclosing(handler(call, request)) as messages:
                     async for message in messages:
+                        if roles:  # A stream outlives its key by no more than a call would.
+                            await self.runtime.keys.authenticate(call.caller.secret)
                         await call.context.write(message.SerializeToString())
 
         respond = send if method.server_streaming else handler

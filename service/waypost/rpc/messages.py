@@ -1,6 +1,9 @@
 """Executions, steps and events as protobuf."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -59,21 +62,24 @@ def listed(summary: Summary) -> pb.Execution:
     return message
 
 
-def event(it: Event) -> pb.Event:
-    id, origin = str(it.execution_id), it.origin
-    return pb.Event(
-        sequence=it.sequence,
-        type=it.type,
-        session_id=id + origin.path,
-        node_id=it.node_id,
-        payload_json=it.payload,
-        execution_id=id,
-        branch=origin.branch,
-        call_id=origin.call,
-        depth=origin.depth,
-        time=timestamp(it.time),
-        notice=it.type in NOTICES,
-    )
+def events(batch: Sequence[Event]) -> Iterator[pb.Event]:
+    for commit, together in groupby(batch, attrgetter("commit")):
+        id, time = str(commit.execution_id), timestamp(commit.time)
+        for it in together:
+            yield pb.Event(
+                sequence=it.sequence,
+                type=it.type,
+                session_id=id + it.origin.path,
+                node_id=it.node_id,
+                payload_json=it.payload,
+                execution_id=id,
+                branch=it.origin.branch,
+                call_id=it.origin.call,
+                depth=it.origin.depth,
+                time=time,
+                notice=it.type in NOTICES,
+                cursor=it.cursor,
+            )
 
 
 def _fill_identity(message: pb.Execution, identity: Identity) -> None:

@@ -61,9 +61,10 @@ async def current_step(call: Call, it: pb.CurrentStepRequest) -> pb.CurrentStepR
 async def step(call: Call, it: pb.StepRequest) -> pb.StepResponse:
     fields = (it.execution_id, it.step_id, it.input_json, it.teleport_to, it.branch)
     answered = await call.runtime.sessions.step(call.caller, *fields)
-    return _with(
-        answered.view, pb.StepResponse(violations=_violations(answered.violations), replayed=answered.replayed)
-    )
+    reply = _with(answered.view, pb.StepResponse())
+    if answered.violations or answered.replayed:
+        reply.MergeFrom(pb.StepResponse(violations=_violations(answered.violations), replayed=answered.replayed))
+    return reply
 
 
 @serves("SessionService.Approve", OWNERS)
@@ -109,14 +110,22 @@ async def get_result(call: Call, it: pb.GetResultRequest) -> AsyncIterator[pb.Ge
 
 @serves("SessionService.Watch", AGENTS)
 async def watch(call: Call, it: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
-    async for event in call.runtime.events.watch(call.caller, it.execution_id, it.after):
-        yield pb.WatchResponse(event=messages.event(event))
+    async for batch in call.runtime.events.watch(call.caller, it.execution_id, it.after):
+        if it.batched:
+            yield pb.WatchResponse(events=messages.events(batch))
+        else:
+            for event in messages.events(batch):
+                yield pb.WatchResponse(event=event)
 
 
 @serves("SessionService.WatchAll", OWNERS)
 async def watch_all(call: Call, it: pb.WatchAllRequest) -> AsyncIterator[pb.WatchAllResponse]:
-    async for event, cursor in call.runtime.events.watch_all(call.caller, it.types, it.cursor, it.from_now):
-        yield pb.WatchAllResponse(event=messages.event(event) if event else None, cursor=cursor)
+    async for batch, cursor in call.runtime.events.watch_all(call.caller, it.types, it.cursor, it.from_now):
+        if it.batched or not batch:
+            yield pb.WatchAllResponse(events=messages.events(batch), cursor=cursor)
+        else:
+            for event in messages.events(batch):
+                yield pb.WatchAllResponse(event=event, cursor=event.cursor)
 
 
 @serves("SessionService.Debug", OWNERS)

@@ -35,7 +35,7 @@ class Copy(Struct):
 
 class Copies:
     """A copy is taken out to be worked on, and put back only when it equals a revision, so no fault can leave a
-    wrong one behind. The caller holds the execution's lane."""
+    wrong one behind. The caller holds the execution's lane. Another user's execution is not found."""
 
     def __init__(self, db: Database, workflows: Workflows, ceiling: Policy, capacity: int) -> None:
         self._db, self._workflows, self.ceiling = db, workflows, ceiling
@@ -43,10 +43,11 @@ class Copies:
         self._capacity, self._room = capacity, capacity
         self._peeks = Batcher(db, executions.peek)
 
-    def take(self, id: UUID) -> Copy | None:
-        copy = self._kept.pop(id, None)
-        if copy:
-            self._room += copy.weight
+    def take(self, id: UUID, user_id: int) -> Copy | None:
+        if copy := self._kept.get(id):
+            if copy.identity.user_id != user_id:
+                raise no_execution()
+            self._room += self._kept.pop(id).weight
         return copy
 
     def keep(self, copy: Copy) -> None:
@@ -57,7 +58,7 @@ class Copies:
         self._kept[copy.identity.id] = copy
         self._room -= copy.weight
         while self._room < 0:
-            self.take(next(iter(self._kept)))
+            self._room += self._kept.popitem(last=False)[1].weight
 
     async def current(self, id: UUID, user_id: int, copy: Copy | None) -> Copy:
         """The execution as the database has it now: `copy`, brought up to date, or a new one."""

@@ -48,7 +48,7 @@ class Deliveries:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
         self._turn, self._gathering = asyncio.Lock(), Gathering()
-        self._burst_ends, self._downloads = 0.0, 0
+        self._burst_ends = 0.0
         self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
             _RECENT_BYTES, lambda entry: len(entry[0])
         )
@@ -57,30 +57,30 @@ class Deliveries:
     @asynccontextmanager
     async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[bytes]:
         """`room` holds space for so many bytes, or refuses: then the files were not served."""
-        self._downloads += 1
+        if (id := token_execution(token)) is None:
+            raise _invalid_token()
         try:
-            id, grant, (archive, version_id) = await self._prepare(token)
+            if company := self._gathering.join(id):
+                await company
+            grant = await self._checks.submit((id, token_hash(token)))
+            if not grant or not (visit := await self._visit(id, grant)):
+                raise _invalid_token()
+            archive, version_id = await self._pack(id, grant, visit)
             with room(len(archive)):
                 await self._mark(id, grant, version_id)
                 yield archive
         finally:
-            self._downloads -= 1
+            self._gathering.leave()
 
-    async def _prepare(self, token: str) -> tuple[UUID, LiveGrant, tuple[bytes, int]]:
-        id = token_execution(token)
-        if id and (company := self._gathering.join(id, self._downloads == 1)):
-            await company
-        grant = await self._checks.submit((id, token_hash(token))) if id else None
-        visit = await self._visit(id, grant) if id and grant else None
-        if not (id and grant and visit):
-            raise Refusal(Reason.INVALID_TOKEN, "Invalid or expired materialize token")
+    async def _pack(self, id: UUID, grant: LiveGrant, visit: _Visit) -> tuple[bytes, int]:
+        """The archive, and the version that it came from."""
         key = (id, grant.step_id, grant.step_revision, grant.current_version_id)
         if (entry := self._recent.get(key)) is None:
             files, version_id, used_notes = await self._render(grant, visit)
             entry = build_archive(files), version_id
             if not used_notes:
                 self._recent[key] = entry
-        return id, grant, entry
+        return entry
 
     async def files(self, caller: Caller, execution_id: str, step_id: str) -> list[File]:
         try:
@@ -148,6 +148,10 @@ class Deliveries:
     async def _mark(self, id: UUID, grant: LiveGrant, version_id: int) -> None:
         if not grant.served:
             await self._marks.submit((id, grant.step_id, version_id))
+
+
+def _invalid_token() -> Refusal:
+    return Refusal(Reason.INVALID_TOKEN, "Invalid or expired materialize token")
 
 
 def _choose_step(caller: Caller, step_id: str, copy: Copy) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -12,12 +12,11 @@ from prometheus_client import Counter
 
 from waypost.engine import storage
 from waypost.engine.run import Run
-from waypost.engine.state import ENDED, Status
+from waypost.engine.state import STOPPED
 from waypost.engine.world import Need, Notes, Question, World
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import MIB
 from waypost.runtime.copies import Copies, Copy
-from waypost.runtime.keys import no_execution
 from waypost.runtime.turns import Gathering, Lanes
 from waypost.runtime.views import Lens, View, look
 from waypost.store import grants
@@ -40,6 +39,8 @@ _SLICE_BYTES = 8 * MIB
 TAKEOVER_SECONDS = 2.0
 """How long other replicas leave due work to the one that has it."""
 _CONTENTION_SECONDS = 10.0
+_NOTES = Notes()
+_NO_STEPS = Lens(steps=False)
 
 _COMMITS = Counter("waypost_commits", "Commits of executions.")
 _CONFLICTS = Counter("waypost_conflicts", "Commits that lost a race, and were run again.")
@@ -51,7 +52,7 @@ class Job(Struct, Generic[_Outcome]):
     user_id: int
     command: Callable[[Run], _Outcome]
     """It may be run more than once. If it makes no event, nothing is committed."""
-    lens: Lens | None = None
+    lens: Lens = _NO_STEPS
     request: Request | None = None
     create: Callable[[], Awaitable[tuple[Copy, int]]] | None = None
     """Makes a new execution, and gives the revision of its project."""
@@ -80,7 +81,9 @@ class _Attempt(Struct):
     """The copy was read from the database during this job."""
     project_revision: int = 0
     grant_fault: str = ""
-    notes_lane: int | None = None
+    has_notes_lane: bool = False
+    losses: int = 0
+    give_up: float = 0
 
 
 class Executor:
@@ -93,13 +96,8 @@ class Executor:
         committed: Callable[[Write], None],
     ) -> None:
         """`find` answers the engine's questions. `committed` hears of each write."""
-        self._db, self._copies, self._archive_url, self._find, self._committed = (
-            db,
-            copies,
-            archive_url,
-            find,
-            committed,
-        )
+        self._db, self._copies, self._archive_url = db, copies, archive_url
+        self._find, self._committed = find, committed
         self._committer, self._gathering = Committer(db, self._announce), Gathering()
         self._lanes, self._notes_lanes = Lanes[UUID](), Lanes[int]()
 
@@ -107,12 +105,10 @@ class Executor:
         """Look at an execution that the database has just said to be at this revision; 0 if it has not."""
         await self._lanes.enter(id)
         try:
-            copy = self._copies.take(id)
-            if copy is None or (copy.nonce != nonce and copy.identity.user_id == user_id):
+            copy = self._copies.take(id, user_id)
+            if copy is None or copy.nonce != nonce:
                 copy = await self._copies.current(id, user_id, copy)
             self._copies.keep(copy)
-            if copy.identity.user_id != user_id:
-                raise no_execution()
             return reader(copy)
         finally:
             self._lanes.leave(id)
@@ -121,48 +117,51 @@ class Executor:
         await self._committer.close()
 
     async def run(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
-        """The view is of no use unless the job has a lens."""
-        if company := self._gathering.join(job.id, self._lanes.is_empty):
-            await company
-        await self._lanes.enter(job.id)
-        attempt = _Attempt(self._copies.take(job.id))
-        give_up, losses = self._db.now() + _CONTENTION_SECONDS, 0
         try:
-            if attempt.copy and job.user_id != attempt.copy.identity.user_id:
-                raise no_execution()
+            if company := self._gathering.join(job.id):
+                await company
+            await self._lanes.enter(job.id)
+            try:
+                return await self._persist(job)
+            finally:
+                self._lanes.leave(job.id)
+        finally:
+            self._gathering.leave()
+
+    async def _persist(self, job: Job[_Outcome]) -> tuple[_Outcome, View]:
+        attempt = _Attempt(self._copies.take(job.id, job.user_id))
+        try:
             while True:
                 try:
                     if result := await self._try(job, attempt):
                         return result
                 except Conflict as conflict:
-                    _CONFLICTS.inc()
-                    losses += 1
-                    if self._db.now() > give_up:
-                        raise Refusal(
-                            Reason.CONTENDED, "the execution is too busy; repeat the call unchanged"
-                        ) from None
-                    await self._back_off(job, attempt, conflict, losses)
+                    await self._back_off(job, attempt, conflict)
         finally:
             copy = attempt.copy
             if copy and copy.nonce and copy.spoiled is None and not copy.state.changed:
                 self._copies.keep(copy)
-            if attempt.notes_lane is not None:
-                self._notes_lanes.leave(attempt.notes_lane)
-            self._lanes.leave(job.id)
+            if attempt.has_notes_lane:
+                self._notes_lanes.leave(job.user_id)
 
-    async def _back_off(self, job: Job[Any], attempt: _Attempt, conflict: Conflict, losses: int) -> None:
-        if isinstance(conflict, NotesChanged) and attempt.notes_lane is None and attempt.copy:
+    async def _back_off(self, job: Job[Any], attempt: _Attempt, conflict: Conflict) -> None:
+        _CONFLICTS.inc()
+        attempt.losses += 1
+        attempt.give_up = attempt.give_up or self._db.now() + _CONTENTION_SECONDS
+        if self._db.now() > attempt.give_up:
+            raise Refusal(Reason.CONTENDED, "the execution is too busy; repeat the call unchanged") from None
+        if isinstance(conflict, NotesChanged) and not attempt.has_notes_lane:
             # Those that fight over one user's notes take turns, instead of all losing again.
-            await self._notes_lanes.enter(attempt.copy.identity.user_id)
-            attempt.notes_lane = attempt.copy.identity.user_id
-        elif losses > 1:
-            await asyncio.sleep(random.uniform(0, min(0.001 * losses, 0.05)))
+            await self._notes_lanes.enter(job.user_id)
+            attempt.has_notes_lane = True
+        elif attempt.losses > 1:
+            await asyncio.sleep(random.uniform(0, min(0.001 * attempt.losses, 0.05)))
 
     async def _try(self, job: Job[_Outcome], attempt: _Attempt) -> tuple[_Outcome, View] | None:
         """None if the copy turned out to be stale."""
         copy = await self._prepare(job, attempt)
         run = Run(copy.state, World(self._db.now, random.getrandbits(62) + 1, attempt.grant_fault))
-        attempt.copy, steps = None, copy.state.head.steps
+        attempt.copy = None
         try:
             while True:
                 try:
@@ -171,22 +170,21 @@ class Executor:
                 except Need as need:
                     run.world.answers[need.question] = await self._find(copy.identity, need.question)
         except Refusal:
-            if not (run.events or copy.state.changed):
+            if not run.has_changes:
                 attempt.copy = copy
             if attempt.checked or not await self._is_stale(job, attempt):
                 raise
             return None
-        if run.events or copy.state.changed or job.drives:
+        if run.has_changes or job.drives:
             await self._advance(run, copy.identity)
-        if run.events or copy.state.changed or copy.state.removed:
-            if view := await self._commit(job, attempt, copy, run):
-                _NODES.inc(copy.state.head.steps - steps)
+        if run.has_changes:
+            view = await self._commit(job, attempt, copy, run)
             return (outcome, view) if view else None
         # An answer that writes nothing has no commit to vouch for it.
         attempt.copy = copy
         if not attempt.checked and await self._is_stale(job, attempt):
             return None
-        view = look(run, copy.identity, job.lens or _NO_STEPS, self._archive_url)
+        view = look(run, copy.identity, job.lens, self._archive_url)
         if view.grants:
             await grants.issue(self._db, job.id, copy.identity.user_id, view.grants)
         return outcome, view
@@ -216,9 +214,8 @@ class Executor:
             try:
                 if not run.advance(now + BURST_SECONDS):
                     return
-                run.encode_events()
                 longest = _NOTES_SLICE_SECONDS if _NOTES in answers else SLICE_SECONDS
-                if clock() - began > longest or run.event_bytes > _SLICE_BYTES:
+                if clock() - began > longest or len(run.encode_events()) > _SLICE_BYTES:
                     return
                 await asyncio.sleep(0)
             except Need as need:
@@ -228,7 +225,7 @@ class Executor:
     async def _commit(self, job: Job[Any], attempt: _Attempt, copy: Copy, run: Run) -> View | None:
         """None if it must be tried again, with a failure to store the grants as the error of their nodes."""
         state, due = copy.state, run.close()
-        view = look(run, copy.identity, job.lens or _NO_STEPS, self._archive_url)
+        view = look(run, copy.identity, job.lens, self._archive_url)
         changes, notebook = storage.save(run), run.world.answers.get(_NOTES)
         write = Write(
             copy.identity,
@@ -246,6 +243,7 @@ class Executor:
             notebook if notebook and notebook.changed else None,
             attempt.project_revision,
             due,
+            state.head.steps - run.steps_before,
         )
         attempt.copy, copy.spoiled = copy, changes.parts.keys()
         try:
@@ -259,15 +257,11 @@ class Executor:
         copy.sequence, copy.nonce, copy.spoiled = changes.sequence, write.nonce, None
         return view
 
-    def _announce(self, write: Write) -> None:
-        _COMMITS.inc()
-        if write.status in _STOPPED:
-            it = write.identity
-            log.info("execution stopped", execution_id=str(it.id), workflow=it.workflow, status=str(write.status))
-        self._committed(write)
-
-
-_STOPPED = ENDED | {Status.FAILED}
-_NOTES = Notes()
-_NO_STEPS = Lens(branch="\0", grants=False)
-"""No branch has this name."""
+    def _announce(self, writes: Sequence[Write]) -> None:
+        _COMMITS.inc(len(writes))
+        _NODES.inc(sum(write.nodes for write in writes))
+        for write in writes:
+            if write.status in STOPPED:
+                it = write.identity
+                log.info("execution stopped", execution_id=str(it.id), workflow=it.workflow, status=str(write.status))
+            self._committed(write)

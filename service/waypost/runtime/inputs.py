@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from hashlib import sha256
+from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -74,7 +74,7 @@ def read_object(field: str, text: str) -> dict[str, Json]:
 
 def digest(*parts: Any) -> bytes:
     """Equal for values that differ only in the order of their keys."""
-    return sha256(_canonical(parts)).digest()[:16]
+    return blake2b(_canonical(parts), digest_size=16).digest()
 
 
 def read_request(user_id: int, request_id: str, call: str, *fields: Any) -> Request | None:

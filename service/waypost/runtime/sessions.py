@@ -276,7 +276,7 @@ class Sessions:
         except Repeated as repeated:
             return await self._look(repeated.id, job.user_id, job.lens)
 
-    async def _look(self, id: UUID, user_id: int, lens: Lens | None) -> View:
+    async def _look(self, id: UUID, user_id: int, lens: Lens) -> View:
         return (await self._executor.run(Job(id, user_id, nothing, lens, reads=True)))[1]
 
     async def _summary(self, caller: Caller, id: UUID) -> Summary:

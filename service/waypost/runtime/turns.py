@@ -28,10 +28,6 @@ class Lanes(Generic[_Key]):
         self._inside: dict[_Key, int] = {}
         self._queues: dict[_Key, deque[asyncio.Future[None]]] = {}
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._inside
-
     async def enter(self, key: _Key) -> int:
         """Gives how many are inside now."""
         if (inside := self._inside.get(key, 0)) < self._width:
@@ -68,12 +64,13 @@ class Gathering:
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
         self._group: list[asyncio.Future[None]] = []
         self._alarm: asyncio.TimerHandle | None = None
-        self._wanted, self._most = 2, 8
+        self._wanted, self._most, self._present = 2, 8, 0
 
-    def join(self, execution_id: UUID, is_alone: bool) -> asyncio.Future[None] | None:
-        """What to wait for, if anything. `is_alone` says that no other such call is being served: one caller that
-        goes from execution to execution is no crowd."""
+    def join(self, execution_id: UUID) -> asyncio.Future[None] | None:
+        """What to wait for, if anything. Call `leave` once the call is served."""
         recent, now = self._recent, self._loop.time()
+        is_alone = not self._present  # One caller that goes from execution to execution is no crowd.
+        self._present += 1
         recent.append((now, execution_id.int))
         if not self._group:
             if is_alone or len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
@@ -86,6 +83,9 @@ class Gathering:
         if len(self._group) >= self._wanted:
             self._release()
         return turn
+
+    def leave(self) -> None:
+        self._present -= 1
 
     def _release(self) -> None:
         assert self._alarm

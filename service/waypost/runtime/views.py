@@ -37,6 +37,7 @@ class Lens(Struct, frozen=True):
     branch: str = ""
     after: StepKey | None = None
     grants: bool = True
+    steps: bool = True
 
 
 class StepView(Struct):
@@ -78,19 +79,18 @@ class View(Struct):
 def look(run: Run, identity: Identity, lens: Lens, archive_url: str) -> View:
     state, head = run.state, run.state.head
     idle = bool(lens.branch) and not state.has_branch(lens.branch)
-    sequence = state.sequence + len(run.events)
     view = View(
         identity,
         state.id,
         state.workflow.version,
         state.status,
-        sequence,
+        run.sequence,
         head.note,
         tuple(head.warnings),
         head.failure,
         idle,
     )
-    if state.open:
+    if state.open and lens.steps:
         _add_steps(view, run, lens, archive_url if lens.grants and not run.world.grant_fault else "")
     room = _NOTIFICATION_BYTES
     for branch, node, message in run.notifications:

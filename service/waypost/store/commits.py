@@ -53,6 +53,8 @@ class Write(Struct):
     project_revision: int = 0
     own_due: float | None = None
     """When this replica should move it on. `due` leaves it time to, before another does."""
+    nodes: int = 0
+    """How many were entered."""
 
 
 class _Clause(Struct, frozen=True, eq=False):
@@ -213,7 +215,7 @@ async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None
 class Committer:
     """A commit goes on if its caller gives up, and `announce` hears of it all the same."""
 
-    def __init__(self, db: Database, announce: Callable[[Write], None] = lambda write: None) -> None:
+    def __init__(self, db: Database, announce: Callable[[Sequence[Write]], None]) -> None:
         self._db, self._announce = db, announce
         self._shared = Batcher[Write, None](db, self._commit_together)
         self._alone: set[asyncio.Task[None]] = set()
@@ -239,9 +241,7 @@ class Committer:
 
     async def _commit_together(self, db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
         conflicts = await _store(db, writes)
-        for write, conflict in zip(writes, conflicts, strict=True):
-            if conflict is None:
-                self._announce(write)
+        self._announce([write for write, conflict in zip(writes, conflicts, strict=True) if conflict is None])
         return conflicts
 
     async def _commit_alone(self, write: Write) -> None:
@@ -253,4 +253,4 @@ class Committer:
                 await notes.store(db, identity.user_id, write.notebook)
             if conflict := (await _store(db, [write]))[0]:
                 raise conflict
-        self._announce(write)
+        self._announce([write])
