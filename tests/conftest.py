@@ -44,7 +44,7 @@ def long_slices(request, monkeypatch):
 
     It holds for servers in this process. A test of long runs sets a short slice itself.
     """
-    if "postgres" in request.fixturenames:
+    if {"postgres", "cluster"} & set(request.fixturenames):
         monkeypatch.setattr("waypost.runtime.executor.SLICE_SECONDS", 5)
 
 
