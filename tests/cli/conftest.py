@@ -1,3 +1,5 @@
+"""The `waypost` command, with the key of a fresh user."""
+
 import pytest
 
 from tests.support.clients import command_line

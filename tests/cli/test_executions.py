@@ -1,8 +1,13 @@
+"""The commands that drive executions, followed as their replies advise."""
+
+import asyncio
 import json
+import os
 import shlex
+import signal
 import socket
 
-from tests.support.clients import REVIEW, run
+from tests.support.clients import REVIEW, environment, run
 from tests.support.flows import ask, call, delivering, fail, lock, pipeline, stage, terminal
 from tests.support.servers import WAYPOST
 
@@ -14,7 +19,7 @@ NESTED = pipeline(
 )
 
 
-def advised(ran, word="Next"):
+def next_command(ran, word="Next"):
     """The arguments of the command that a reply says to run."""
     return shlex.split(ran.out.partition(f"{word}: waypost ")[2].splitlines()[0])
 
@@ -23,7 +28,7 @@ async def test_a_newcomer_follows_the_replies_to_the_end(waypost):
     await waypost("put", REVIEW)
     started = await waypost("start", "review", '{"change": "[b]\\u001b]0;x\\u0007"}', "--label", "team=a")
     assert "Round 1: review [b]\\u001b]0;x\\u0007." in started.out
-    *step, _ = advised(started)
+    *step, _ = next_command(started)
     assert "approved" in (await waypost(*step, '{"approved": 1}', code=1)).out
     assert 'Result: {"round":1}' in (await waypost(*step, "-", stdin='{"approved": true}')).out
     again = (await waypost(*step, '{"approved": true}', "--json")).json
@@ -36,7 +41,7 @@ async def test_fetch_unpacks_the_files_and_prints_no_url(waypost, user, tmp_path
     fetched = await waypost("fetch", execution.id)
     assert "http" not in fetched.out + fetched.err
     assert (tmp_path / "out/rules.md").read_text("utf-8") == "Будь добр.\n"
-    assert ": completed" in (await waypost(*advised(fetched))).out
+    assert ": completed" in (await waypost(*next_command(fetched))).out
 
 
 async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(waypost, user):
@@ -45,7 +50,7 @@ async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(wayp
     failed = await waypost("approve", execution.id, code=3)
     assert "RuntimeError: typo" in failed.out
     await user.put(pipeline(lock(), stage("work", "LogStage"), ask("last"), terminal()), name)
-    assert "at last" in (await waypost(*advised(failed, "Then")[:-1], "2")).out
+    assert "at last" in (await waypost(*next_command(failed, "Then")[:-1], "2")).out
     assert (await waypost("executions", "show", execution.id, "--json")).json["positions"][0]["node_id"] == "last"
     assert ": cancelled" in (await waypost("cancel", execution.id)).out
     assert "STEP_NOT_OPEN" in (await waypost("step", execution.id, code=1)).err
@@ -69,12 +74,13 @@ async def test_a_look_at_a_failure_in_the_debugger_does_not_hold_up_the_resume(w
     check = stage("check", "AssertStage", {"condition": "vars.ok"}, vars=["ok"])
     execution = await user.start(await user.put(pipeline(check, ask("last"), terminal())), {"ok": False})
     failed = await waypost("debug", execution.id, stdin="set ok true\nquit\n")
-    assert "at last" in (await waypost(*advised(failed))).out
+    assert "at last" in (await waypost(*next_command(failed))).out
 
 
 async def test_exit_codes_tell_the_kinds_of_failure_apart(waypost):
     assert (await waypost("start", "absent", "--json", code=4)).json["error"]["reason"] == "WORKFLOW_NOT_FOUND"
     assert "NAME=VALUE" in (await waypost("start", "x", "--label", "team", code=2)).err
+    assert "not a number" in (await waypost("start", "x", "--wait", "nan", code=2)).err
     assert "UTF-8" in (await waypost("start", b"\xff", code=2)).err
     assert "WAYPOST_KEY" in (await waypost("start", "x", "--key", "", code=5)).err
     with socket.socket() as deaf:
@@ -82,3 +88,15 @@ async def test_exit_codes_tell_the_kinds_of_failure_apart(waypost):
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         ran = await run(WAYPOST, "start", "x", "--address", address, "--timeout", "0.2", "--json", code=6)
     assert address in json.dumps(ran.json)
+
+
+async def test_ctrl_c_ends_a_watch_quietly_with_its_own_code(user):
+    execution = await user.start(await user.put(pipeline(ask(), terminal())))
+    pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        WAYPOST, "watch", execution.id, env=os.environ | environment(user), **pipes
+    )
+    await process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    _, errors = await process.communicate()
+    assert (process.returncode, errors) == (130, b"")

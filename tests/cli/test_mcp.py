@@ -1,12 +1,18 @@
+"""The MCP server, called by a real host."""
+
+import asyncio
 import json
+import os
 import re
+import signal
+from importlib.metadata import version
 
 import mcp
 
 from tests.support.clients import DEMO, environment
 from tests.support.flows import ask, fail, notify, pipeline, sleep, terminal
 from tests.support.servers import WAYPOST
-from waypost.cli.mcp import build_server
+from waypost.cli.mcp_server import build_server
 from waypost.client import Client
 
 
@@ -17,7 +23,7 @@ async def call(host, tool, is_error=False, **arguments):
     return block.text
 
 
-def advised(reply):
+def next_step(reply):
     """The arguments of the `step` call that a reply says to make."""
     return json.loads(re.findall(r"call step\((.*)\)", reply)[-1].replace(',"input":YOUR_ANSWER', ""))
 
@@ -28,19 +34,19 @@ async def test_a_host_runs_a_whole_flow_over_stdio(user):
     async with mcp.Client(mcp.StdioServerParameters(command=WAYPOST, args=["mcp"], env=environment(user))) as host:
         assert {tool.name for tool in (await host.list_tools()).tools} == {"list", "start", "step", "session"}
         assert "bootstrap" in await call(host, "list")
-        step = advised(await call(host, "start", workflow="bootstrap", projectId=project.id))
+        step = next_step(await call(host, "start", workflow="bootstrap", projectId=project.id))
         assert "same stepId" in await call(host, "step", is_error=True, **step, input={"image": 1})
 
         answer = {"image": "alpine", "workspace_path": project.root, "action": "edit"}
         shown = await call(host, "step", **step, input=answer)
         again = await call(host, "session", action="current_step")
-        assert (advised(again), "curl" in again, again != shown) == (advised(shown), True, True)
+        assert (next_step(again), "curl" in again, again != shown) == (next_step(shown), True, True)
         files = await host.call_tool("session", {"action": "materialize", "executionId": step["executionId"]})
         paths = [block.text.partition("\n")[0] for block in files.content]
         assert paths == ["process-id.txt", "house-rules.md", "plans/.keep"]
         assert "Work in alpine." in files.content[1].text
 
-        step = advised(await call(host, "step", **advised(shown)))
+        step = next_step(await call(host, "step", **next_step(shown)))
         ended = await call(host, "step", **step, input={"summary": "Rename it"})
         assert 'Artifacts: {"image":"alpine","summary":"Rename it"}' in ended
 
@@ -66,6 +72,28 @@ async def test_a_model_that_is_lost_or_refused_is_told_what_to_do(user):
 async def test_an_answer_under_a_wrong_name_is_refused_and_not_sent_as_none(user):
     name = await user.put(pipeline(ask("only"), terminal()))
     async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
-        step = advised(await call(host, "start", workflow=name))
+        step = next_step(await call(host, "start", workflow=name))
         assert "'answer'" in await call(host, "step", is_error=True, **step, answer={"a": 1})
-        assert advised(await call(host, "session", action="current_step")) == step
+        assert next_step(await call(host, "session", action="current_step")) == step
+
+
+async def test_an_answer_that_a_host_wraps_in_a_string_is_taken_as_its_json(user):
+    name = await user.put(pipeline(ask("only", answer={"n": "integer"}), terminal()))
+    async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
+        step = next_step(await call(host, "start", workflow=name))
+        assert "has ended" in await call(host, "step", **step, input='{"n": 1}')
+
+
+async def test_the_server_gives_its_version_and_stops_on_ctrl_c_while_its_input_is_open(user):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "host", "version": "1"}}
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(WAYPOST, "mcp", env=os.environ | environment(user), **pipes)
+    try:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+        process.stdin.write(json.dumps(request).encode() + b"\n")
+        assert json.loads(await process.stdout.readline())["result"]["serverInfo"]["version"] == version("waypost")
+        process.send_signal(signal.SIGINT)
+        assert await asyncio.wait_for(process.wait(), 30) == -signal.SIGINT
+    finally:
+        process.stdin.close()
+        await process.wait()

@@ -1,3 +1,5 @@
+"""The commands for projects, notes, stages and keys."""
+
 from pathlib import Path
 from uuid import uuid4
 
@@ -48,3 +50,9 @@ async def test_an_operator_makes_a_first_key_and_prunes_in_the_database(server, 
     secret = (await run(WAYPOST, "keys", "create", "--user", uuid4().hex, *store)).out.removesuffix("\n")
     assert len((await user.with_key(secret)("Key.ListKeys")).keys) == 1
     assert (await run(WAYPOST, "prune", "--older-than", "9999w", "--json", *store)).json == {"deleted": 0}
+
+
+async def test_a_first_key_is_made_without_a_client(server):
+    # A client would refuse this key. It would also start gRPC, whose fork handlers can crash the embedded Postgres.
+    command = ("keys", "create", "--user", uuid4().hex, "--database-url", server.database_url, "--json")
+    assert (await run(WAYPOST, *command, env={"WAYPOST_KEY": "ключ"})).json["secret"]

@@ -1,7 +1,9 @@
+"""The commands that check, store and draw workflows."""
+
 import json
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from tests.support.clients import DEMO, REVIEW
 from tests.support.flows import ask, pipeline, terminal

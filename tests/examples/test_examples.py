@@ -1,3 +1,5 @@
+"""Each example runs, and the published schema is current."""
+
 import json
 import re
 import shutil

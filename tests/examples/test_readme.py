@@ -1,3 +1,5 @@
+"""The README's code runs as shown, and the docs' links lead somewhere."""
+
 import re
 import shutil
 import sys

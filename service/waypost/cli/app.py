@@ -1,9 +1,8 @@
 """The tree of commands. Only the one that was asked for is imported and built, so that it starts quickly."""
 
 from importlib import import_module
-from typing import Annotated
 
-import typer
+import click
 
 _HELP = """Durable workflows for AI agents. `waypost demo` shows one from end to end.
 
@@ -28,10 +27,10 @@ Exit codes:
 _COMMANDS = {
     "demo": "hosting",
     "serve": "hosting",
-    "validate": "workflows",
+    "validate": "definitions",
     "put": "workflows",
     "graph": "workflows",
-    "schema": "workflows",
+    "schema": "definitions",
     "start": "executions",
     "current": "executions",
     "step": "executions",
@@ -41,7 +40,7 @@ _COMMANDS = {
     "cancel": "executions",
     "watch": "executions",
     "debug": "executions",
-    "mcp": "hosting",
+    "mcp": "mcp",
     "gateway": "hosting",
     "prune": "hosting",
     "workflows": "workflows",
@@ -53,36 +52,11 @@ _COMMANDS = {
 }
 
 
-def build(wanted: str = "") -> typer.Typer:
-    app = typer.Typer(
+def build(wanted: str = "") -> click.Group:
+    names = [wanted] if wanted in _COMMANDS else _COMMANDS
+    app = click.Group(
+        commands={name: getattr(import_module(f"waypost.cli.{_COMMANDS[name]}"), name) for name in names},
         help=_HELP,
-        callback=_root,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
-        entry = getattr(import_module(f"waypost.cli.{_COMMANDS[name]}"), name)
-        if isinstance(entry, typer.Typer):
-            app.add_typer(entry, name=name, no_args_is_help=True)
-        else:
-            app.command(name)(entry)
-    return app
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"waypost {version('waypost')}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+    return click.version_option(package_name="waypost", message="waypost %(version)s")(app)

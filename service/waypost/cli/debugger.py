@@ -2,14 +2,14 @@
 
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
+from waypost.cli.advice import NextCommand
 from waypost.cli.inputs import INT32_MAX
-from waypost.cli.narration import Advice, narrate
-from waypost.cli.output import Reply, compact, one_line
+from waypost.cli.narration import narrate
+from waypost.cli.output import CommandError, ExitCode, Reply, WrongUsage, compact, one_line
 from waypost.client import Client, Conflict, InvalidRequest, JsonText, NotFound
-from waypost.client.models import DebugResponse
+from waypost.client.models import DebugAction, DebugResponse
 
 _HELP = """\
 step [N]        run one node, or N, entering subpipelines
@@ -24,71 +24,81 @@ detach          run on without the debugger, and leave
 quit            leave the execution as it stands
 A command may be shortened to its first letters."""
 
+# An abbreviation means the first that fits.
+_COMMANDS = ("step", "continue", "pause", "break", "vars", "frame", "set", "drop", "detach", "quit")
 _WAIT_SECONDS = 10.0
 
 
-def _number(text: str) -> int:
-    if not text.isdecimal() or int(text) > INT32_MAX:
-        raise ValueError(f"expected a whole number, not {text!r}")
-    return int(text)
-
-
-def _assignment(text: str) -> JsonText:
-    name, _, value = text.partition(" ")
-    if not value:
-        raise ValueError('expected a name and JSON, such as: set title "Hello"')
-    return JsonText(f"{{{compact(name)}:{value}}}")
-
-
-# From the rest of the line to the arguments of Client.debug. An abbreviation means the first that fits.
-_COMMANDS: dict[str, Callable[[str], dict[str, Any]]] = {
-    "step": lambda rest: {"action": "step", "count": _number(rest or "1")},
-    "continue": lambda _: {"action": "continue"},
-    "pause": lambda _: {"action": "pause"},
-    "break": lambda rest: {"breakpoints": rest.split()},
-    "vars": lambda rest: {"names": rest.split()},
-    "frame": lambda rest: {"frame_id": _number(rest)},
-    "set": lambda rest: {"set": _assignment(rest)},
-    "drop": lambda rest: {"drop": rest.split()},
-    "detach": lambda _: {"action": "detach"},
-}
-
-
-async def converse(client: Client, execution_id: str, advice: Advice) -> AsyncIterator[Reply]:
+async def converse(client: Client, execution_id: str) -> AsyncIterator[Reply]:
     # The event loop's own handler would leave Ctrl-C waiting for the end of the line.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # A failed execution stands still already, and a pause would outlast the visit and hold up its resume.
     failed = (await client.get(execution_id)).status == "failed"
     state = await (client.debug(execution_id) if failed else client.debug(execution_id, "pause"))
-    yield _reply(state, advice)
+    yield _reply(state)
     while not state.execution.ended and (line := _ask()) is not None:
         word, _, rest = line.partition(" ")
         if not word:
             continue
-        name = next((name for name in (*_COMMANDS, "quit") if name.startswith(word)), "help")
+        name = next((name for name in _COMMANDS if name.startswith(word)), "help")
         if name == "quit":
             return
         if name == "help":
             yield Reply({"help": _HELP}, _HELP)
             continue
         try:
-            state = await _perform(client, execution_id, _COMMANDS[name](rest.strip()))
-        except (ValueError, InvalidRequest, Conflict, NotFound) as error:
-            problem = {"reason": getattr(error, "reason", "USAGE"), "message": getattr(error, "message", str(error))}
-            yield Reply({"error": problem}, str(error))
+            state = await _perform(client, execution_id, name, rest.strip())
+        except (WrongUsage, InvalidRequest, Conflict, NotFound) as error:
+            yield CommandError(error.reason, error.message, ExitCode.OK).reply()
             continue
-        yield _reply(state, advice)
+        except UnicodeEncodeError:
+            yield CommandError("NOT_TEXT", "the line is not UTF-8 text", ExitCode.OK).reply()
+            continue
+        yield _reply(state)
         if name == "detach":
             return
 
 
-async def _perform(client: Client, execution_id: str, arguments: dict[str, Any]) -> DebugResponse:
-    state = await client.debug(execution_id, **arguments)
-    if arguments.get("action") in ("step", "continue", "pause") and state.execution.status == "running":
+async def _perform(client: Client, execution_id: str, command: str, rest: str) -> DebugResponse:
+    match command:
+        case "step":
+            return await _move(client, execution_id, "step", _number(rest or "1"))
+        case "continue" | "pause":
+            return await _move(client, execution_id, command)
+        case "break":
+            return await client.debug(execution_id, breakpoints=rest.split())
+        case "vars":
+            return await client.debug(execution_id, names=rest.split())
+        case "frame":
+            return await client.debug(execution_id, frame_id=_number(rest))
+        case "set":
+            return await client.debug(execution_id, set=_assignment(rest))
+        case "drop":
+            return await client.debug(execution_id, drop=rest.split())
+        case _:
+            return await client.debug(execution_id, "detach")
+
+
+async def _move(client: Client, execution_id: str, action: DebugAction, count: int = 0) -> DebugResponse:
+    state = await client.debug(execution_id, action, count=count)
+    if state.execution.status == "running":
         state.execution = await client.settle(state.execution, wait=_WAIT_SECONDS)
         if not state.execution.ended:
             return await client.debug(execution_id)
     return state
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or len(text) > 10 or int(text) > INT32_MAX:
+        raise WrongUsage(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def _assignment(text: str) -> JsonText:
+    name, _, value = text.partition(" ")
+    if not value:
+        raise WrongUsage('expected a name and JSON, such as: set title "Hello"')
+    return JsonText(f"{{{compact(name)}:{value}}}")
 
 
 def _ask() -> str | None:
@@ -98,7 +108,7 @@ def _ask() -> str | None:
     return line.strip() if line else None
 
 
-def _reply(state: DebugResponse, advice: Advice) -> Reply:
+def _reply(state: DebugResponse) -> Reply:
     lines = [f"Not set: {violation.path}: {violation.message}" for violation in state.rejected]
     if (position := state.position) and not state.execution.ended:
         verb = "Paused before" if state.execution.status == "paused" else "At"
@@ -110,5 +120,5 @@ def _reply(state: DebugResponse, advice: Advice) -> Reply:
         lines.append(f"Breakpoints: {' '.join(state.breakpoints.node_ids)}")
     lines = list(map(one_line, lines))
     if state.execution.status != "paused":
-        lines.append(narrate(state.execution, advice))
+        lines.append(narrate(state.execution, NextCommand()))
     return Reply(state, "\n".join(lines))

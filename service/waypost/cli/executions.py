@@ -1,48 +1,61 @@
 """Commands that start, answer, watch and repair executions."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from shlex import quote
-from typing import Annotated
+from typing import get_args
 
-import typer
+import click
 
 from waypost import client as api
-from waypost.cli.commands import remote
+from waypost.cli.advice import NextCommand, branch_option
+from waypost.cli.connection import remote
 from waypost.cli.debugger import converse
-from waypost.cli.inputs import INT32_MAX, INT64_MAX, json_argument, pairs
+from waypost.cli.inputs import COUNT, PATH, Seconds, json_argument, pairs
 from waypost.cli.narration import narrate, narrate_rejection
 from waypost.cli.output import CommandError, ExitCode, Reply, compact, one_line, table
 from waypost.cli.projects import find_project
 from waypost.client import AnswerRejected, Client, Event, Execution, JsonText, Step
 from waypost.client.models import Status
 
-executions = typer.Typer(help="List and show executions.")
+executions = click.Group(help="List and show executions.")
 
-Id = Annotated[str, typer.Argument(help="The execution's id.")]
-StepId = Annotated[str, typer.Option("--step", help="The step's id. By default the only one that is open.")]
-Branch = Annotated[str, typer.Option(help="Follow only this branch, such as 'fan[2]'.")]
-Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for automatic work before showing the state.")]
-Labels = Annotated[list[str] | None, typer.Option("--label", help="NAME=VALUE. May be repeated.")]
-Teleport = Annotated[str, typer.Option(help="Go to this teleport node instead.")]
+_execution = click.argument("execution", help="The execution's id.")
+_step_id = click.option("--step", "step_id", default="", help="The step's id. By default the only one that is open.")
+_branch = click.option("--branch", default="", help="Follow only this branch, such as 'fan[2]'.")
+_wait = click.option(
+    "--wait",
+    type=Seconds(min=0),
+    default=10,
+    show_default=True,
+    help="Seconds to wait for automatic work before showing the state.",
+)
+_labels = click.option("--label", "labels", multiple=True, help="NAME=VALUE. May be repeated.")
+_teleport_to = click.option("--teleport-to", default="", help="Go to this teleport node instead.")
 
-_WAIT = 10.0
 _STOPPED = ("failed", "cancelled", "budget_exceeded")
 _MAX_INDENT = 20
 _MAX_PAYLOAD_CHARACTERS = 200
 
 
 @executions.command()
+@click.argument("workflow", help="The workflow's name.")
+@click.argument("input", default="", help="Starting variables: JSON, @FILE, or - for standard input.")
+@click.option("--project", default="", help="Run it in this project, by name or id.")
+@_labels
+@click.option("--debug", is_flag=True, help="Start paused, for `waypost debug`.")
+@click.option("--request-id", default="", help="Repeating the command with this id starts nothing new.")
+@_wait
 @remote
 async def start(
     client: Client,
-    workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
-    input: Annotated[str, typer.Argument(help="Starting variables: JSON, @FILE, or - for standard input.")] = "",
-    project: Annotated[str, typer.Option(help="Run it in this project, by name or id.")] = "",
-    labels: Labels = None,
-    debug: Annotated[bool, typer.Option("--debug", help="Start paused, for `waypost debug`.")] = False,
-    request_id: Annotated[str, typer.Option(help="Repeating the command with this id starts nothing new.")] = "",
-    wait: Wait = _WAIT,
+    workflow: str,
+    input: str,
+    project: str,
+    labels: Sequence[str],
+    debug: bool,
+    request_id: str,
+    wait: float,
 ) -> Reply:
     """Start a workflow, and show its first step."""
     execution = await client.start(
@@ -58,22 +71,25 @@ async def start(
 
 
 @executions.command()
+@_execution
+@_branch
+@_wait
 @remote
-async def current(client: Client, execution: Id, branch: Branch = "", wait: Wait = _WAIT) -> Reply:
+async def current(client: Client, execution: str, branch: str, wait: float) -> Reply:
     """Show the open steps. It never advances the execution."""
     return _reply(await client.current_step(execution, branch=branch, wait=wait), branch)
 
 
 @executions.command()
+@_execution
+@click.argument("answer", default="", help="JSON, @FILE, or - for standard input. None means {}.")
+@_step_id
+@_branch
+@_teleport_to
+@_wait
 @remote
 async def step(
-    client: Client,
-    execution: Id,
-    answer: Annotated[str, typer.Argument(help="JSON, @FILE, or - for standard input. None means {}.")] = "",
-    step_id: StepId = "",
-    branch: Branch = "",
-    teleport_to: Teleport = "",
-    wait: Wait = _WAIT,
+    client: Client, execution: str, answer: str, step_id: str, branch: str, teleport_to: str, wait: float
 ) -> Reply:
     """Answer a step, and show the next.
 
@@ -91,14 +107,12 @@ async def step(
 
 
 @executions.command()
+@_execution
+@_step_id
+@_branch
+@click.option("--into", type=PATH, help="Unpack here instead of in the step's destination.")
 @remote
-async def fetch(
-    client: Client,
-    execution: Id,
-    step_id: StepId = "",
-    branch: Branch = "",
-    into: Annotated[Path | None, typer.Option(help="Unpack here instead of in the step's destination.")] = None,
-) -> Reply:
+async def fetch(client: Client, execution: str, step_id: str, branch: str, into: Path | None) -> Reply:
     """Download a materialize step's files, with no curl or tar.
 
     It writes nothing unless all arrived, and never writes through a symbolic link. The step stays open.
@@ -109,35 +123,31 @@ async def fetch(
         f"Fetched into {fetched.folder}:",
         *(f"  {path}" for path in fetched.paths),
         *(f"The workflow no longer has {path}." for path in fetched.withdrawn),
-        f"Next: waypost step {execution} --step {quote(chosen.id)}{_branch_option(branch)}",
+        f"Next: waypost step {execution} --step {quote(chosen.id)}{branch_option(branch)}",
     ]
     return Reply(fetched, "\n".join(map(one_line, lines)))
 
 
 @executions.command()
+@_execution
+@_step_id
+@click.option("--reject", is_flag=True, help="Refuse instead.")
+@click.option("--comment", default="", help="Recorded with the decision.")
+@_wait
 @remote
-async def approve(
-    client: Client,
-    execution: Id,
-    step_id: StepId = "",
-    reject: Annotated[bool, typer.Option("--reject", help="Refuse instead.")] = False,
-    comment: Annotated[str, typer.Option(help="Recorded with the decision.")] = "",
-    wait: Wait = _WAIT,
-) -> Reply:
+async def approve(client: Client, execution: str, step_id: str, reject: bool, comment: str, wait: float) -> Reply:
     """Decide a lock. It needs an owner's key."""
     step_id = step_id or (await _choose(client, execution, "", ("lock",))).id
     return _reply(await client.approve(execution, step_id, approved=not reject, comment=comment, wait=wait))
 
 
 @executions.command()
+@_execution
+@click.option("--version", type=COUNT, default=0, help="Carry on with this newer version.")
+@_teleport_to
+@_wait
 @remote
-async def resume(
-    client: Client,
-    execution: Id,
-    version: Annotated[int, typer.Option(min=0, max=INT32_MAX, help="Carry on with this newer version.")] = 0,
-    teleport_to: Teleport = "",
-    wait: Wait = _WAIT,
-) -> Reply:
+async def resume(client: Client, execution: str, version: int, teleport_to: str, wait: float) -> Reply:
     """Run again what failed, keeping all answers.
 
     The execution keeps its version: after `waypost put` of a corrected workflow, give --version.
@@ -146,23 +156,25 @@ async def resume(
 
 
 @executions.command()
+@_execution
+@click.option("--reason", default="", help="Recorded in its events.")
 @remote
-async def cancel(
-    client: Client, execution: Id, reason: Annotated[str, typer.Option(help="Recorded in its events.")] = ""
-) -> Reply:
+async def cancel(client: Client, execution: str, reason: str) -> Reply:
     """End an execution for good."""
     cancelled = await client.cancel(execution, reason)
-    return Reply(cancelled, narrate(cancelled, _Advice()))
+    return Reply(cancelled, narrate(cancelled, NextCommand()))
 
 
 @executions.command("list")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only those with this status.")
+@click.option("--workflow", default="", help="Only those of this workflow.")
+@_labels
+@click.option(
+    "--limit", type=click.IntRange(min=0), default=50, show_default=True, help="At most this many; 0 for all."
+)
 @remote
 async def list_executions(
-    client: Client,
-    status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
-    workflow: Annotated[str, typer.Option(help="Only those of this workflow.")] = "",
-    labels: Labels = None,
-    limit: Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")] = 50,
+    client: Client, status: Status | None, workflow: str, labels: Sequence[str], limit: int
 ) -> Reply:
     """List executions, newest first."""
     found: list[Execution] = []
@@ -177,13 +189,14 @@ async def list_executions(
 
 
 @executions.command()
+@_execution
 @remote
-async def show(client: Client, execution: Id) -> Reply:
+async def show(client: Client, execution: str) -> Reply:
     """Show an execution, where it stands and what it has spent."""
     found = await client.get(execution)
     rows = ((each.frame_id, each.graph, each.node_id, each.branch) for each in found.positions)
     parts = (
-        narrate(found, _Advice()),
+        narrate(found, NextCommand()),
         table(("FRAME", "GRAPH", "NODE", "BRANCH"), rows, ""),
         found.meters and f"Meters: {compact(found.meters)}",
     )
@@ -191,12 +204,10 @@ async def show(client: Client, execution: Id) -> Reply:
 
 
 @executions.command()
+@_execution
+@click.option("--after", type=click.IntRange(0, (1 << 63) - 1), default=0, help="Skip the events up to this sequence.")
 @remote
-async def watch(
-    client: Client,
-    execution: Id,
-    after: Annotated[int, typer.Option(min=0, max=INT64_MAX, help="Skip the events up to this sequence.")] = 0,
-) -> AsyncIterator[Reply]:
+async def watch(client: Client, execution: str, after: int) -> AsyncIterator[Reply]:
     """Print events live, indented by depth.
 
     It reconnects by itself, misses nothing, and returns when the execution has ended or failed. With --json it prints
@@ -208,46 +219,19 @@ async def watch(
 
 
 @executions.command()
+@_execution
 @remote
-def debug(client: Client, execution: Id) -> AsyncIterator[Reply]:
+def debug(client: Client, execution: str) -> AsyncIterator[Reply]:
     """Pause an execution, step through it and edit its variables.
 
     It reads commands from standard input; `help` lists them. `waypost start --debug` starts an execution paused.
     """
-    return converse(client, execution, _Advice())
-
-
-class _Advice:
-    def __init__(self, branch: str = "") -> None:
-        self._branch = _branch_option(branch)
-
-    def for_step(self, execution: Execution, step: Step) -> str:
-        target = f"{execution.id} --step {quote(step.id)}"
-        return {
-            "lock": f"Next: waypost approve {target}   (or add --reject)",
-            "materialize": f"Next: waypost fetch {target}{self._branch}\nThen: waypost step {target}{self._branch}",
-        }.get(step.kind, f"Next: waypost step {target}{self._branch} '{{...}}'")
-
-    def for_status(self, execution: Execution) -> str:
-        if execution.ended:
-            return ""
-        if execution.status == "failed":
-            resume = f"waypost resume {execution.id}"
-            return (
-                f"Next: {resume}\nThat runs version {execution.workflow_version} again. "
-                f"If the workflow is at fault, `waypost put` a corrected one.\nThen: {resume} --version NEW_VERSION"
-            )
-        command = "debug" if execution.status == "paused" else "watch"
-        return f"Next: waypost {command} {execution.id}"
-
-
-def _branch_option(branch: str) -> str:
-    return f" --branch {quote(branch)}" if branch else ""
+    return converse(client, execution)
 
 
 def _reply(execution: Execution, branch: str = "") -> Reply:
     code = ExitCode.EXECUTION_STOPPED if execution.status in _STOPPED else ExitCode.OK
-    return Reply(execution, narrate(execution, _Advice(branch)), code)
+    return Reply(execution, narrate(execution, NextCommand(branch)), code)
 
 
 async def _choose(client: Client, execution_id: str, branch: str, kinds: tuple[str, ...], step_id: str = "") -> Step:

@@ -1,16 +1,41 @@
-"""Reads what people give a command: files, JSON and NAME=VALUE pairs."""
+"""Reads what people give a command: numbers, durations, files, JSON and NAME=VALUE pairs."""
 
+import math
+import re
 import sys
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 
-from waypost.cli.output import CommandError, ExitCode
+import click
+
+from waypost.cli.output import CommandError, WrongUsage
 
 # The most that any call takes.
 _MAX_CHARACTERS = 16 << 20
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
 INT32_MAX = (1 << 31) - 1
-INT64_MAX = (1 << 63) - 1
+COUNT = click.IntRange(0, INT32_MAX)
+# A command reports a file that it cannot read by itself, in JSON if asked.
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: float, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):  # It passes any range.
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return seconds
+
+
+def duration(text: str) -> timedelta:
+    if not (match := re.fullmatch(r"([0-9]{1,5})([smhdw])", text)):
+        raise WrongUsage(f"{text!r} is not a duration such as 90s, 15m, 12h, 30d or 2w")
+    return timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
 def read_text(path: Path) -> str:
@@ -34,11 +59,11 @@ def json_argument(argument: str) -> str:
     return read_text(Path(argument.removeprefix("@"))) if argument == "-" or argument.startswith("@") else argument
 
 
-def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
+def pairs(option: str, items: Iterable[str]) -> dict[str, str]:
     found = {}
-    for item in items or ():
+    for item in items:
         name, equals, value = item.partition("=")
         if not name or not equals:
-            raise CommandError("USAGE", f"{option} takes NAME=VALUE, not {item!r}", ExitCode.USAGE)
+            raise WrongUsage(f"{option} takes NAME=VALUE, not {item!r}")
         found[name] = value
     return found

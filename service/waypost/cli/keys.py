@@ -1,34 +1,41 @@
 """Commands for API keys."""
 
-import asyncio
 from pathlib import Path
-from typing import Annotated
+from typing import get_args
 
-import typer
+import click
 
-from waypost.cli.commands import remote
-from waypost.cli.hosting import DatabaseUrl, DataDir, configured, duration
-from waypost.cli.inputs import INT32_MAX
-from waypost.cli.output import CommandError, ExitCode, Reply, table
+from waypost.cli.connection import Connection, remote, with_connection
+from waypost.cli.hosting import configured, data_dir_option, database_url_option
+from waypost.cli.inputs import INT32_MAX, duration
+from waypost.cli.output import Reply, WrongUsage, table
 from waypost.client import Client
 from waypost.client.models import Role
 
-keys = typer.Typer(help="Create, list and revoke API keys.")
+keys = click.Group(help="Create, list and revoke API keys.")
 
 
 @keys.command()
-@remote
-async def create(
-    client: Client,
-    user: Annotated[str, typer.Option(help="Make the key in the database, and the user if it is new.")] = "",
-    role: Annotated[Role | None, typer.Option(help="By default owner with --user, and otherwise agent.")] = None,
-    name: Annotated[str, typer.Option(help="To know the key by.")] = "",
-    execution: Annotated[str, typer.Option(help="Bind the key to this execution.")] = "",
-    branch: Annotated[str, typer.Option(help="Bind it further, to this branch.")] = "",
-    ttl: Annotated[str, typer.Option(help="Such as 15m or 30d. By default 1h if bound, and otherwise no end.")] = "",
-    data_dir: DataDir = None,
-    database_url: DatabaseUrl = None,
-) -> Reply:
+@click.option("--user", default="", help="Make the key in the database, and the user if it is new.")
+@click.option("--role", type=click.Choice(get_args(Role)), help="By default owner with --user, and otherwise agent.")
+@click.option("--name", default="", help="To know the key by.")
+@click.option("--execution", default="", help="Bind the key to this execution.")
+@click.option("--branch", default="", help="Bind it further, to this branch.")
+@click.option("--ttl", default="", help="Such as 15m or 30d. By default 1h if bound, and otherwise no end.")
+@data_dir_option
+@database_url_option
+@with_connection
+def create(
+    connection: Connection,
+    user: str,
+    role: Role | None,
+    name: str,
+    execution: str,
+    branch: str,
+    ttl: str,
+    data_dir: Path | None,
+    database_url: str | None,
+) -> None:
     """Create a key, and print it alone. It cannot be shown again.
 
     A user's first key needs --user, and the data folder or database of the server. Without --user the server makes the
@@ -36,18 +43,27 @@ async def create(
     """
     if user:
         if execution or branch or ttl:
-            raise CommandError("USAGE", "--execution, --branch and --ttl do not go with --user", ExitCode.USAGE)
-        secret = await asyncio.to_thread(_create_in_database, user, role or "owner", name, data_dir, database_url)
-        return Reply({"secret": secret}, secret)
+            raise WrongUsage("--execution, --branch and --ttl do not go with --user")
+        # No client is made: gRPC must not start before `waypost.hosting` is imported.
+        from waypost.hosting.admin import create_key
+
+        with configured(data_dir=data_dir, database_url=database_url) as settings:
+            secret = create_key(settings, user, role or "owner", name)
+        Reply({"secret": secret}, secret).show(connection.as_json)
+        return
     if data_dir or database_url:
-        raise CommandError("USAGE", "--data-dir and --database-url need --user", ExitCode.USAGE)
+        raise WrongUsage("--data-dir and --database-url need --user")
     seconds = int(duration(ttl).total_seconds()) if ttl else 0
     if ttl and not 0 < seconds <= INT32_MAX:
-        raise CommandError("USAGE", "--ttl is at least a second, and at most 68 years", ExitCode.USAGE)
-    made = await client.keys.create(
-        role or "agent", name=name, execution_id=execution, branch=branch, ttl_seconds=seconds
-    )
-    return Reply(made, made.secret)
+        raise WrongUsage("--ttl is at least a second, and at most 68 years")
+
+    async def on_server(client: Client) -> Reply:
+        made = await client.keys.create(
+            role or "agent", name=name, execution_id=execution, branch=branch, ttl_seconds=seconds
+        )
+        return Reply(made, made.secret)
+
+    connection.run(on_server)
 
 
 @keys.command("list")
@@ -64,14 +80,8 @@ async def list_keys(client: Client) -> Reply:
 
 
 @keys.command()
+@click.argument("id", help="From `waypost keys list`.")
 @remote
-async def revoke(client: Client, id: Annotated[str, typer.Argument(help="From `waypost keys list`.")]) -> Reply:
+async def revoke(client: Client, id: str) -> Reply:
     """Revoke a key on all replicas."""
     return Reply(await client.keys.revoke(id), f"Revoked {id}.")
-
-
-def _create_in_database(user: str, role: str, name: str, data_dir: Path | None, database_url: str | None) -> str:
-    from waypost.hosting.admin import create_key
-
-    with configured(data_dir=data_dir, database_url=database_url) as settings:
-        return create_key(settings, user, role, name)

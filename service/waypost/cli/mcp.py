@@ -1,209 +1,30 @@
-"""The MCP server: four tools over the client, whose replies tell a model what to do next."""
+"""The command that serves an MCP host. The SDK is an extra, so it is imported only when the command runs."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
-from typing import Annotated, Any, Literal
+import signal
+from importlib.util import find_spec
 
-from cachetools import LRUCache
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
-from pydantic import Field
+import click
 
-from waypost.cli.narration import narrate, narrate_rejection
-from waypost.cli.output import compact, table
-from waypost.client import AnswerRejected, Client, Execution, Step, WaypostError
-from waypost.client.models import Notification
-
-_INSTRUCTIONS = """\
-Waypost leads you through stored workflows, one step at a time. Call `list` to see them and `start` to begin one. Do \
-what each step says, then answer it with `step`. Every reply ends with the call to make next. If you lose your place, \
-call session({action: "current_step"})."""
-
-# Hosts commonly give up on a tool after a minute.
-_WAIT_SECONDS = 40.0
-_CATCH_UP_SECONDS = 5.0
-_MAX_LISTED = 20
-
-ExecutionId = Annotated[str, Field(description="From an earlier reply. By default the execution last worked on.")]
-Branch = Annotated[str, Field(description="Follow only this branch, such as fan[2].")]
-TeleportTo = Annotated[str, Field(description="Abandon the step for a teleport node that it offers.")]
+from waypost.cli.connection import remote
+from waypost.cli.output import CommandError
+from waypost.client import Client
 
 
-class _StrictServer(MCPServer):
-    """The SDK drops arguments that a tool does not have, so an answer under a wrong name would be sent as none."""
+@click.command()
+@click.option("--execution", default="", help="Follow this execution, as a bound key must.")
+@click.option("--branch", default="", help="Show only this branch of it.")
+@remote
+async def mcp(client: Client, execution: str, branch: str) -> None:
+    """Serve an MCP host over standard input and output.
 
-    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        for tool in await self.list_tools():
-            known = tool.input_schema["properties"]
-            if tool.name == name and (unknown := arguments.keys() - known):
-                raise ToolError(f"{name} has no argument {min(unknown)!r}; its arguments are {', '.join(known)}")
-        return await super().call_tool(name, arguments, context)
+    \b
+    In the host's configuration:
+      {"command": "waypost", "args": ["mcp"], "env": {"WAYPOST_KEY": "..."}}
+    """
+    if not find_spec("mcp"):
+        raise CommandError("MCP_NOT_INSTALLED", "this needs the `mcp` extra: install waypost[mcp]")
+    from waypost.cli.mcp_server import build_server
 
-
-def build_server(client: Client, execution_id: str = "", branch: str = "") -> MCPServer:
-    tools = _Tools(client, execution_id, branch)
-    server = _StrictServer("waypost", instructions=_INSTRUCTIONS, log_level="WARNING")
-    server.add_tool(tools.workflows, "list", annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
-    for tool in (tools.start, tools.step, tools.session):
-        server.add_tool(tool, structured_output=False)
-    return server
-
-
-class _Tools:
-    """The parameters' names and the docstrings are what the model sees."""
-
-    def __init__(self, client: Client, execution_id: str, branch: str) -> None:
-        self._client = client
-        self._latest = execution_id
-        self._branch = branch
-        # For an execution that was left running, the last event whose notifications were shown.
-        self._shown: LRUCache[str, int] = LRUCache(1000)
-
-    async def workflows(self) -> str:
-        """List the workflows that can be started."""
-        with _as_tool_errors():
-            rows = [(workflow.name, workflow.description) async for workflow in self._client.workflows.list()]
-        advice = '\n\nNext: start({"workflow": NAME})' if rows else ""
-        return table(("NAME", "DESCRIPTION"), rows, "No workflows are stored.") + advice
-
-    async def start(
-        self,
-        workflow: Annotated[str, Field(description="A name from `list`.")],
-        input: Annotated[dict[str, Any] | None, Field(description="Starting variables.")] = None,
-        projectId: Annotated[str, Field(description="Run it in this project.")] = "",
-    ) -> str:
-        """Start a workflow, and get its first step. Each call starts a new execution."""
-        with _as_tool_errors():
-            return await self._present(await self._client.start(workflow, input, project_id=projectId), "")
-
-    async def step(
-        self,
-        stepId: Annotated[str, Field(description="The step that you answer.")],
-        executionId: ExecutionId = "",
-        input: Annotated[Any, Field(description="The answer, as JSON that fits the step's schema.")] = None,
-        teleportTo: TeleportTo = "",
-        branch: Branch = "",
-    ) -> str:
-        """Answer a step once its work is done, and get the next. Repeating the same call is safe."""
-        branch = branch or self._branch
-        with _as_tool_errors():
-            execution_id = await self._choose(executionId)
-            execution = await self._client.step(execution_id, stepId, input, teleport_to=teleportTo, branch=branch)
-            return await self._present(execution, branch)
-
-    async def session(
-        self,
-        action: Literal["current_step", "materialize", "executions", "resume", "cancel"],
-        executionId: ExecutionId = "",
-        stepId: Annotated[str, Field(description="For materialize, if several such steps are open.")] = "",
-        teleportTo: TeleportTo = "",
-        branch: Branch = "",
-    ) -> str | list[str]:
-        """Look at or manage an execution.
-
-        current_step: show the open steps, with a fresh download command. It advances nothing.
-        materialize: get a materialize step's files as text, only if you cannot run its command.
-        executions: list the latest executions.
-        resume: run again what failed.
-        cancel: end an execution for good. It needs executionId.
-        """
-        branch = branch or self._branch
-        with _as_tool_errors():
-            if action == "executions":
-                return await self._executions()
-            if action == "cancel" and not executionId:
-                raise ToolError("cancel needs executionId")
-            execution_id = await self._choose(executionId)
-            if action == "materialize":
-                return [f"{file.path}\n\n{file.content}" for file in await self._client.files(execution_id, stepId)]
-            if action == "cancel":
-                return await self._present(await self._client.cancel(execution_id), branch)
-            if action == "resume":
-                return await self._present(await self._client.resume(execution_id, teleport_to=teleportTo), branch)
-            execution = await self._client.current_step(execution_id, branch=branch, wait=_WAIT_SECONDS)
-            return await self._tell(execution, self._shown.pop(execution.id, execution.sequence), branch)
-
-    async def _choose(self, given: str) -> str:
-        if chosen := given or self._latest:
-            return chosen
-        # It does not guess: another agent may be working on any of them.
-        raise ToolError(f"give executionId.\n\n{await self._executions()}")
-
-    async def _executions(self) -> str:
-        rows = []
-        async for execution in self._client.executions():
-            rows.append((execution.id, execution.workflow, execution.status, execution.note))
-            if len(rows) == _MAX_LISTED:
-                break
-        advice = '\n\nNext: session({"action": "current_step", "executionId": ID})' if rows else ""
-        return table(("ID", "WORKFLOW", "STATUS", "NOTE"), rows, "There are no executions; call `start`.") + advice
-
-    async def _present(self, execution: Execution, branch: str) -> str:
-        self._latest = execution.id
-        settled = await self._client.settle(execution, branch=branch, wait=_WAIT_SECONDS)
-        return await self._tell(settled, execution.sequence, branch)
-
-    async def _tell(self, execution: Execution, shown: int, branch: str) -> str:
-        self._latest = execution.id
-        if shown < execution.sequence:
-            await self._catch_up(execution, shown)
-        if execution.status == "running":
-            self._shown[execution.id] = execution.sequence
-        return narrate(execution, _Advice(branch))
-
-    async def _catch_up(self, execution: Execution, after: int) -> None:
-        """Adds the notifications of work that ran between calls, which no reply carries. A bound key gets none."""
-        with suppress(WaypostError, TimeoutError):
-            async with (
-                asyncio.timeout(_CATCH_UP_SECONDS),
-                aclosing(self._client.watch(execution.id, after=after)) as events,
-            ):
-                async for event in events:
-                    if event.type == "notification":
-                        execution.notifications.append(Notification(event.node_id, event.payload.get("message", "")))
-                    if event.sequence >= execution.sequence:
-                        return
-
-
-class _Advice:
-    def __init__(self, branch: str) -> None:
-        self._branch = {"branch": branch} if branch else {}
-
-    def for_step(self, execution: Execution, step: Step) -> str:
-        if step.kind == "lock":
-            return f"Next: only a person can decide this lock. Ask them to, and then call {self._look(execution)}"
-        arguments = compact({"executionId": execution.id, "stepId": step.id, **self._branch})
-        if step.kind == "materialize":
-            return f"Next: once the files are delivered, call step({arguments})"
-        return f'Next: do the work, and then call step({arguments[:-1]},"input":YOUR_ANSWER}})'
-
-    def for_status(self, execution: Execution) -> str:
-        if execution.ended:
-            return "The execution has ended. There is nothing more to call."
-        if execution.status == "failed":
-            resume = compact({"action": "resume", "executionId": execution.id})
-            return (
-                "Next: report the error. If the workflow is at fault, its owner must correct it and run "
-                f"`waypost resume {execution.id} --version NEW_VERSION`. "
-                f"Once any other cause is mended, call session({resume})"
-            )
-        if execution.status == "paused":
-            return f"Next: a debugger holds the execution. Later, call {self._look(execution)}"
-        if execution.branch_idle:
-            return f"If you answered this branch's steps, your part is done. Otherwise call {self._look(execution)}"
-        return f"Next: automatic work is still running. To wait for it, call {self._look(execution)}"
-
-    def _look(self, execution: Execution) -> str:
-        return f"session({compact({'action': 'current_step', 'executionId': execution.id, **self._branch})})"
-
-
-@contextmanager
-def _as_tool_errors() -> Iterator[None]:
-    try:
-        yield
-    except AnswerRejected as rejection:
-        raise ToolError(f"{narrate_rejection(rejection)}\n\nNext: call step again, with the same stepId.") from None
-    except (WaypostError, ValueError) as error:
-        raise ToolError(str(error)) from None
+    # The SDK reads its input in a thread that cannot be cancelled, so Ctrl-C would wait for the next line.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    await build_server(client, execution, branch).run_stdio_async()

@@ -22,14 +22,7 @@ class ExitCode(IntEnum):
     NOT_FOUND = 4
     NOT_ALLOWED = 5
     UNAVAILABLE = 6
-
-
-class CommandError(Exception):
-    def __init__(self, reason: str, message: str, code: ExitCode = ExitCode.REFUSED) -> None:
-        super().__init__(f"{reason}: {message}")
-        self.reason = reason
-        self.message = message
-        self.code = code
+    INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
@@ -43,6 +36,22 @@ class Reply:
     def show(self, as_json: bool) -> None:
         if text := compact(self.value) if as_json else self.text:
             say(text)
+
+
+class CommandError(Exception):
+    def __init__(self, reason: str, message: str, code: ExitCode = ExitCode.REFUSED) -> None:
+        super().__init__(f"{reason}: {message}")
+        self.reason = reason
+        self.message = message
+        self.code = code
+
+    def reply(self) -> Reply:
+        return Reply({"error": {"reason": self.reason, "message": self.message}}, str(self), self.code)
+
+
+class WrongUsage(CommandError):
+    def __init__(self, message: str) -> None:
+        super().__init__("USAGE", message, ExitCode.USAGE)
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

@@ -1,19 +1,22 @@
 """Commands for projects, their folders and their permissions."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import get_args
 
-import typer
+import click
 
-from waypost.cli.commands import remote
+from waypost.cli.connection import remote
 from waypost.cli.output import CommandError, ExitCode, Reply, one_line, table
 from waypost.client import Client, Permissions, Project
 from waypost.client.models import ContainerState, ProjectMode
 
-projects = typer.Typer(help="Manage projects and their folders.")
+projects = click.Group(help="Manage projects and their folders.")
 
-Which = Annotated[str, typer.Argument(help="The project's name or id.")]
-Folder = Annotated[str, typer.Option(help="An absolute path, for mounted and runner projects. It need not exist.")]
-Rules = Annotated[list[str] | None, typer.Option(help="A rule such as 'Terminal(npm test:*)'. May be repeated.")]
+_MODE = click.Choice(get_args(ProjectMode))
+_RULE_HELP = "A rule such as 'Terminal(npm test:*)'. May be repeated."
+
+_project = click.argument("project", help="The project's name or id.")
+_path = click.option("--path", default="", help="An absolute path, for mounted and runner projects. It need not exist.")
 
 
 async def find_project(client: Client, name_or_id: str) -> str:
@@ -25,13 +28,11 @@ async def find_project(client: Client, name_or_id: str) -> str:
 
 
 @projects.command()
+@click.argument("name", help="The project's name.")
+@click.option("--mode", type=_MODE, default="container", show_default=True, help="Who owns the folder.")
+@_path
 @remote
-async def create(
-    client: Client,
-    name: Annotated[str, typer.Argument(help="The project's name.")],
-    mode: Annotated[ProjectMode, typer.Option(help="Who owns the folder.")] = "container",
-    path: Folder = "",
-) -> Reply:
+async def create(client: Client, name: str, mode: ProjectMode, path: str) -> Reply:
     """Create a project. Its folder is made when it is first needed."""
     return _reply(await client.projects.create(name, mode, path))
 
@@ -46,32 +47,35 @@ async def list_projects(client: Client) -> Reply:
 
 
 @projects.command()
+@_project
 @remote
-async def show(client: Client, project: Which) -> Reply:
+async def show(client: Client, project: str) -> Reply:
     """Show a project, and whether its folder is confirmed."""
     return _reply(await client.projects.get(await find_project(client, project)))
 
 
 @projects.command()
+@_project
 @remote
-async def delete(client: Client, project: Which) -> Reply:
+async def delete(client: Client, project: str) -> Reply:
     """Forget a project. No file is removed."""
     await client.projects.delete(await find_project(client, project))
     return Reply({"deleted": project}, f"Deleted {project}. Its files stay.")
 
 
 @projects.command()
+@_project
+@click.argument("image", help="Such as python:3.12-slim.")
 @remote
-async def image(
-    client: Client, project: Which, image: Annotated[str, typer.Argument(help="Such as python:3.12-slim.")]
-) -> Reply:
+async def image(client: Client, project: str, image: str) -> Reply:
     """Decide the container image."""
     return _reply(await client.projects.decide_image(await find_project(client, project), image))
 
 
 @projects.command()
+@_project
 @remote
-async def start(client: Client, project: Which) -> Reply:
+async def start(client: Client, project: str) -> Reply:
     """Make the folder, and print the mount for your container runtime."""
     started = await client.projects.start_container(await find_project(client, project))
     if mount := started.mount:
@@ -80,22 +84,21 @@ async def start(client: Client, project: Which) -> Reply:
 
 
 @projects.command()
+@_project
+@click.argument("state", type=click.Choice(get_args(ContainerState)), help="What the container runtime saw.")
+@click.option("--reason", default="", help="Needed with `failed`.")
 @remote
-async def report(
-    client: Client,
-    project: Which,
-    state: Annotated[ContainerState, typer.Argument(help="What the container runtime saw.")],
-    reason: Annotated[str, typer.Option(help="Needed with `failed`.")] = "",
-) -> Reply:
+async def report(client: Client, project: str, state: ContainerState, reason: str) -> Reply:
     """Record the container's state."""
     return _reply(await client.projects.report_container(await find_project(client, project), state, reason))
 
 
 @projects.command()
+@_project
+@click.option("--mode", type=_MODE, required=True, help="The new mode.")
+@_path
 @remote
-async def convert(
-    client: Client, project: Which, mode: Annotated[ProjectMode, typer.Option(help="The new mode.")], path: Folder = ""
-) -> Reply:
+async def convert(client: Client, project: str, mode: ProjectMode, path: str) -> Reply:
     """Change the mode or the folder. Only permissions.json moves."""
     converted = await client.projects.convert(await find_project(client, project), mode, path)
     left = converted.previous_root and f"\nIts other files stay in {converted.previous_root}."
@@ -103,31 +106,31 @@ async def convert(
 
 
 @projects.command()
+@_project
+@click.argument("path", help="The folder that the runner saw.")
 @remote
-async def confirm(
-    client: Client, project: Which, path: Annotated[str, typer.Argument(help="The folder that the runner saw.")]
-) -> Reply:
+async def confirm(client: Client, project: str, path: str) -> Reply:
     """Confirm a runner project's folder."""
     confirmed = await client.projects.confirm_workspace(await find_project(client, project), path)
     return Reply(confirmed, _describe(confirmed.project))
 
 
 @projects.command()
+@_project
+@click.option("--allow", multiple=True, help=_RULE_HELP)
+@click.option("--deny", multiple=True, help=_RULE_HELP)
+@click.option("--ask", multiple=True, help=_RULE_HELP)
+@click.option("--remove", multiple=True, help="A rule to take out of every list.")
 @remote
 async def permissions(
-    client: Client,
-    project: Which,
-    allow: Rules = None,
-    deny: Rules = None,
-    ask: Rules = None,
-    remove: Annotated[list[str] | None, typer.Option(help="A rule to take out of every list.")] = None,
+    client: Client, project: str, allow: Sequence[str], deny: Sequence[str], ask: Sequence[str], remove: Sequence[str]
 ) -> Reply:
     """Show the project's permissions, or add and remove rules."""
     project_id = await find_project(client, project)
     rules = await client.projects.get_permissions(project_id)
 
-    def edited(old: list[str], added: list[str] | None) -> list[str]:
-        return list(dict.fromkeys([*(rule for rule in old if rule not in (remove or ())), *(added or ())]))
+    def edited(old: list[str], added: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys([*(rule for rule in old if rule not in remove), *added]))
 
     if allow or deny or ask or remove:
         wanted = Permissions(edited(rules.allow, allow), edited(rules.deny, deny), edited(rules.ask, ask), rules.etag)

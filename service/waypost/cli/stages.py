@@ -1,32 +1,51 @@
 """Commands for the stages that workers serve."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-from waypost.cli.commands import remote
-from waypost.cli.inputs import INT32_MAX, pairs
+from waypost.cli.connection import remote
+from waypost.cli.inputs import INT32_MAX, Seconds, pairs
 from waypost.cli.output import Reply, table
 from waypost.client import Client, Stage, StageArgument
 
-stages = typer.Typer(help="Register the stages that your workers serve.")
+stages = click.Group(help="Register the stages that your workers serve.")
 
-Name = Annotated[str, typer.Argument(help="The name that a `stage` node gives.")]
+_name = click.argument("name", help="The name that a `stage` node gives.")
 
 
 @stages.command()
+@_name
+@click.option("--description", default="", help="What it does.")
+@click.option("--argument", multiple=True, help="NAME=TYPE of a required argument.")
+@click.option("--optional", multiple=True, help="NAME=TYPE of an optional argument.")
+@click.option("--output", multiple=True, help="NAME=TYPE of an output field.")
+@click.option("--reserve", multiple=True, help="METER=AMOUNT, a number or CEL over `args`.")
+@click.option(
+    "--timeout-seconds", type=Seconds(min=0), default=30, show_default=True, help="How long one delivery may run."
+)
+@click.option(
+    "--lease-seconds", type=Seconds(min=0), default=10, show_default=True, help="How long a silent worker keeps a task."
+)
+@click.option(
+    "--max-deliveries",
+    type=click.IntRange(1, INT32_MAX),
+    default=3,
+    show_default=True,
+    help="How often a task is handed out.",
+)
 @remote
 async def register(
     client: Client,
-    name: Name,
-    description: Annotated[str, typer.Option(help="What it does.")] = "",
-    argument: Annotated[list[str] | None, typer.Option(help="NAME=TYPE of a required argument.")] = None,
-    optional: Annotated[list[str] | None, typer.Option(help="NAME=TYPE of an optional argument.")] = None,
-    output: Annotated[list[str] | None, typer.Option(help="NAME=TYPE of an output field.")] = None,
-    reserve: Annotated[list[str] | None, typer.Option(help="METER=AMOUNT, a number or CEL over `args`.")] = None,
-    timeout_seconds: Annotated[float, typer.Option(min=0, help="How long one delivery may run.")] = 30,
-    lease_seconds: Annotated[float, typer.Option(min=0, help="How long a silent worker keeps a task.")] = 10,
-    max_deliveries: Annotated[int, typer.Option(min=1, max=INT32_MAX, help="How often a task is handed out.")] = 3,
+    name: str,
+    description: str,
+    argument: Sequence[str],
+    optional: Sequence[str],
+    output: Sequence[str],
+    reserve: Sequence[str],
+    timeout_seconds: float,
+    lease_seconds: float,
+    max_deliveries: int,
 ) -> Reply:
     """Register a stage, or replace it.
 
@@ -61,8 +80,9 @@ async def list_stages(client: Client) -> Reply:
 
 
 @stages.command()
+@_name
 @remote
-async def delete(client: Client, name: Name) -> Reply:
+async def delete(client: Client, name: str) -> Reply:
     """Remove a stage. Workflows that are stored keep it."""
     await client.stages.delete(name)
     return Reply({"deleted": name}, f"Deleted {name}.")

@@ -1,0 +1,101 @@
+"""Commands that call a server: their options, their client, and its errors as exit codes."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import TypeAlias
+
+import click
+
+from waypost.cli.commands import json_option, reporting
+from waypost.cli.inputs import Seconds
+from waypost.cli.output import CommandError, ExitCode, Reply
+from waypost.client import Client, NotAllowed, NotFound, Unavailable, WaypostError
+
+# One reply or none, or several as they come.
+Replies: TypeAlias = Awaitable[Reply | None] | AsyncIterator[Reply]
+
+_CONNECT_SECONDS = 2.0
+_CODES = {NotFound: ExitCode.NOT_FOUND, NotAllowed: ExitCode.NOT_ALLOWED, Unavailable: ExitCode.UNAVAILABLE}
+
+
+@dataclass(frozen=True)
+class Connection:
+    address: str | None
+    key: str | None
+    ca_file: str | None
+    timeout: float
+    as_json: bool
+
+    def run(self, work: Callable[[Client], Replies]) -> None:
+        """Shows the replies, and exits with the code of the last."""
+        try:
+            sys.exit(asyncio.run(self._show(work)))
+        except WaypostError as error:
+            message = error.message
+            if isinstance(error, NotAllowed) and not self.key:
+                message = "no key was given; set WAYPOST_KEY to the output of `waypost keys create --user NAME`"
+            elif error.reason == "UNAVAILABLE":
+                message += "\nIs `waypost serve` running there? Set WAYPOST_ADDRESS for another server."
+            raise CommandError(error.reason, message, _CODES.get(type(error), ExitCode.REFUSED)) from None
+
+    async def _show(self, work: Callable[[Client], Replies]) -> ExitCode:
+        async with Client(
+            self.address, self.key, ca_file=self.ca_file, timeout=self.timeout, connect_timeout=_CONNECT_SECONDS
+        ) as client:
+            replies, reply = work(client), None
+            if isinstance(replies, AsyncIterator):
+                async for reply in replies:
+                    reply.show(self.as_json)
+            elif reply := await replies:
+                reply.show(self.as_json)
+        return reply.code if reply else ExitCode.OK
+
+
+def with_connection(function: Callable[..., None]) -> Callable[..., None]:
+    """A command whose first parameter is a Connection, which it need not use."""
+
+    @json_option
+    @click.option(
+        "--address",
+        envvar="WAYPOST_ADDRESS",
+        show_envvar=True,
+        help="HOST:PORT, or tls://HOST:PORT. By default 127.0.0.1:50051.",
+    )
+    @click.option(
+        "--key",
+        envvar="WAYPOST_KEY",
+        show_envvar=True,
+        help="An API key. Prefer the variable, which `ps` does not show.",
+    )
+    @click.option(
+        "--ca-file",
+        envvar="WAYPOST_CA_FILE",
+        show_envvar=True,
+        type=click.Path(exists=True, dir_okay=False),
+        help="Use TLS, and trust this CA.",
+    )
+    @click.option(
+        "--timeout", type=Seconds(min=0.1), default=30, show_default=True, help="Seconds for each call, with retries."
+    )
+    @wraps(function)
+    def command(
+        address: str | None, key: str | None, ca_file: str | None, timeout: float, as_json: bool, **arguments: object
+    ) -> None:
+        with reporting(as_json):
+            function(Connection(address, key, ca_file, timeout, as_json), **arguments)
+
+    return command
+
+
+def remote(function: Callable[..., Replies]) -> Callable[..., None]:
+    """A command whose first parameter is a Client."""
+
+    @with_connection
+    @wraps(function)
+    def command(connection: Connection, **arguments: object) -> None:
+        connection.run(partial(function, **arguments))
+
+    return command

@@ -1,0 +1,47 @@
+"""The tree of commands: its help, and what each command imports."""
+
+import inspect
+import sys
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from tests.support.clients import REVIEW, environment, run
+from tests.support.servers import WAYPOST
+from waypost.cli.app import build
+
+SHARED = {"as_json", "address", "key", "ca_file", "timeout", "client", "connection"}
+
+
+def commands(group, *path):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, *path, name)
+        else:
+            yield pytest.param([*path, name], command, id=" ".join((*path, name)))
+
+
+async def imported(*arguments, env=None):
+    ran = await run(sys.executable, "-X", "importtime", WAYPOST, *arguments, env=env)
+    return {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands(build())))
+def test_a_command_has_help_and_its_function_takes_its_parameters(path, command):
+    assert CliRunner().invoke(build(path[0]), [*path, "--help"]).exit_code == 0
+    assert command.help and all(parameter.help for parameter in command.params)
+    declared = {parameter.name for parameter in command.params} - SHARED
+    taken = inspect.signature(command.callback).parameters.keys() - SHARED
+    assert taken == declared or ("options" in taken and taken - {"options"} <= declared)
+
+
+async def test_a_call_to_the_server_imports_no_server_code(user):
+    modules = await imported("executions", "list", env=environment(user))
+    assert {name.split(".")[1] for name in modules if name.startswith("waypost.")} == {"cli", "client", "v1"}
+    assert not {"asyncpg", "aiohttp", "pydantic", "mcp"} & modules
+
+
+async def test_validate_imports_neither_the_client_nor_the_settings():
+    modules = await imported("validate", REVIEW)
+    assert ("waypost.definition.compiler" in modules, {"grpc", "pydantic"} & modules) == (True, set())
