@@ -1,3 +1,5 @@
+"""Clients of a fresh user: one direct, and one through a link that can break."""
+
 import pytest
 
 from tests.support.relay import service_relay

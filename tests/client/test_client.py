@@ -1,4 +1,7 @@
+"""The Python client against a real server: values, errors, retries, streams and TLS."""
+
 import asyncio
+import socket
 from contextlib import aclosing
 
 import pytest
@@ -7,7 +10,16 @@ from tests.support.certificates import issue_certificates
 from tests.support.clients import REVIEW
 from tests.support.flows import ask, notify, pipeline, sleep, stage, terminal
 from tests.support.servers import start_server
-from waypost.client import AnswerRejected, Client, Conflict, NotAllowed, NotFound, Unavailable, transport
+from waypost.client import (
+    AnswerRejected,
+    Client,
+    Conflict,
+    InvalidRequest,
+    NotAllowed,
+    NotFound,
+    Unavailable,
+    transport,
+)
 
 DEFINITION = REVIEW.read_text()
 
@@ -129,6 +141,24 @@ async def test_tls_works_and_an_unknown_authority_is_refused(server, user, tmp_p
         address = f"tls://localhost:{secure.settings.grpc_port}"
         async with Client(address, user.key, ca_file=files.root) as client:
             assert (await client.notes.save("a", "text")).version == 1
-        async with Client(address, user.key, connect_timeout=0.1) as client:
+        async with Client(address, user.key, connect_timeout=0.5) as client:
             with pytest.raises(Unavailable, match=r"(?i)handshake|certificate"):
                 await client.notes.get("a")
+
+
+@pytest.mark.parametrize("content", ["", "not a certificate", "ключ", None])
+async def test_a_ca_file_with_no_certificate_is_refused_and_never_means_the_public_authorities(
+    tmp_path, server, content
+):
+    if content is not None:
+        (tmp_path / "ca.pem").write_text(content, "utf-8")
+    with pytest.raises(InvalidRequest, match=r"INVALID_CA_FILE.*ca\.pem"):
+        Client(server.grpc_address, ca_file=tmp_path / "ca.pem")
+
+
+async def test_the_connect_timeout_also_ends_the_wait_for_a_host_that_stays_silent():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        async with Client(f"127.0.0.1:{silent.getsockname()[1]}", timeout=5, connect_timeout=0.1) as client:
+            with pytest.raises(Unavailable) as given_up:
+                await client.notes.get("a")
+    assert given_up.value.reason == "UNAVAILABLE"  # And not the call's own DEADLINE_EXCEEDED.

@@ -1,3 +1,5 @@
+"""`fetch`: it writes a whole archive or nothing, and through no link."""
+
 import asyncio
 import io
 import tarfile

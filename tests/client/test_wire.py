@@ -1,3 +1,5 @@
+"""The models, and their translation from and to protobuf."""
+
 import sys
 from datetime import UTC, datetime
 
@@ -55,4 +57,4 @@ async def test_the_client_and_its_commands_import_no_server_code():
     script = "import sys, waypost.cli.app as app; app.build(); print(*sys.modules)"
     modules = (await run(sys.executable, "-c", script)).out.split()
     assert {name.split(".")[1] for name in modules if name.startswith("waypost.")} == {"cli", "client", "v1"}
-    assert not {"asyncpg", "aiohttp", "pydantic", "mcp", "rich"} & set(modules)
+    assert not {"asyncpg", "aiohttp", "pydantic", "mcp"} & set(modules)

@@ -1,3 +1,5 @@
+"""The Worker: results, failures, leases and shutdown."""
+
 import asyncio
 from contextlib import asynccontextmanager
 

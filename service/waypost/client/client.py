@@ -39,7 +39,7 @@ class Client(Executions):
     ) -> None:
         self.address = address or os.environ.get("WAYPOST_ADDRESS") or DEFAULT_ADDRESS
         metadata = authorization(os.environ.get("WAYPOST_KEY", "") if key is None else key)
-        channel = open_channel(self.address, ca_file or os.environ.get("WAYPOST_CA_FILE"), credentials)
+        channel = open_channel(self.address, ca_file or os.environ.get("WAYPOST_CA_FILE"), credentials, connect_timeout)
         transport = Transport(channel, self.address, metadata, timeout, connect_timeout or timeout)
         super().__init__(transport)
         self.workflows = Workflows(transport)

@@ -66,14 +66,14 @@ _KINDS: dict[StatusCode, type[WaypostError]] = {
     # A server that stops cancels the calls that it holds.
     StatusCode.CANCELLED: Unavailable,
 }
-_PASSING = ("OVERLOADED", "CONTENDED")
 
 
 def translate(error: AioRpcError, address: str) -> WaypostError:
     reason, details = _reason(error), error.details() or ""
-    kind = Unavailable if reason in _PASSING else _KINDS.get(error.code(), WaypostError)
+    # An overload shares its code with a spent quota, but passes.
+    kind = Unavailable if reason == "OVERLOADED" else _KINDS.get(error.code(), WaypostError)
     if reason:
-        return kind(reason, details.removeprefix(f"{reason}: "))
+        return kind(reason, details)
     return kind(error.code().name, f"no answer from {address}: {details}" if kind is Unavailable else details)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from time import monotonic
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import grpc
 from grpc.aio import AioRpcError, UnaryStreamMultiCallable, UnaryUnaryMultiCallable
 
-from waypost.client.errors import NotAllowed, Unavailable, translate
+from waypost.client.errors import InvalidRequest, NotAllowed, Unavailable, translate
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -20,6 +21,7 @@ HOLD_SECONDS = 30.0
 _TLS_SCHEME = "tls://"
 _MAX_MESSAGE_BYTES = 17 << 20
 _FIRST_ATTEMPT_SECONDS = 10.0
+_MAX_CONNECT_SECONDS = 20.0
 _MAX_PAGE_SIZE = 200
 _OPTIONS = (
     ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
@@ -35,13 +37,26 @@ _OPTIONS = (
 
 
 def open_channel(
-    address: str, ca_file: str | Path | None, credentials: grpc.ChannelCredentials | None
+    address: str, ca_file: str | Path | None, credentials: grpc.ChannelCredentials | None, connect_timeout: float | None
 ) -> grpc.aio.Channel:
+    # Despite its name, this is how long gRPC holds calls for a host that neither answers nor refuses.
+    seconds = min(connect_timeout or _MAX_CONNECT_SECONDS, _MAX_CONNECT_SECONDS)
+    options = (*_OPTIONS, ("grpc.min_reconnect_backoff_ms", int(seconds * 1000)))
     if credentials is None and (ca_file or address.startswith(_TLS_SCHEME)):
-        credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
+        credentials = grpc.ssl_channel_credentials(_authority(ca_file) if ca_file else None)
     if credentials is None:
-        return grpc.aio.insecure_channel(address, _OPTIONS)
-    return grpc.aio.secure_channel(address.removeprefix(_TLS_SCHEME), credentials, _OPTIONS)
+        return grpc.aio.insecure_channel(address, options)
+    return grpc.aio.secure_channel(address.removeprefix(_TLS_SCHEME), credentials, options)
+
+
+def _authority(ca_file: str | Path) -> bytes:
+    """gRPC would take an empty file to mean the public authorities, and a damaged one for an outage."""
+    try:
+        pem = Path(ca_file).read_bytes()
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem.decode("ascii", errors="ignore"))
+    except (OSError, ValueError) as error:
+        raise InvalidRequest("INVALID_CA_FILE", f"{ca_file} is not a readable PEM certificate: {error}") from None
+    return pem
 
 
 def authorization(key: str) -> tuple[tuple[str, str], ...]:
