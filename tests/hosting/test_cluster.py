@@ -162,6 +162,13 @@ def test_missing_programs_give_the_install_command(tmp_path, monkeypatch):
         pass
 
 
+def test_a_pg_config_that_prints_nothing_does_not_mean_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "pg_config").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "pg_config").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert all(folder.is_absolute() for folder in binaries._candidates())
+
+
 def test_a_cluster_of_another_version_names_the_version(tmp_path):
     (tmp_path / "postgres/data").mkdir(parents=True)
     (tmp_path / "postgres/data/PG_VERSION").write_text("99\n")

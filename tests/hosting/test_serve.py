@@ -9,6 +9,7 @@ import socket
 import pytest
 
 from tests.support.certificates import issue_certificates
+from tests.support.connections import connected
 from tests.support.servers import WAYPOST, ServerProcess, free_ports, start_server
 from tests.support.users import User
 from tests.support.waiting import eventually
@@ -130,6 +131,11 @@ async def test_a_server_in_this_process_can_use_the_embedded_database():
     async with start_server(None) as own:
         assert database_runs(own)
         assert await gateway_reaches_service(own.http_url)
+
+
+async def test_the_embedded_database_has_room_for_the_pool():
+    async with start_server(None, pool_size=400) as own, connected(own.database_url) as db:
+        assert int(await db.fetchval("show max_connections")) > 400
 
 
 async def test_a_gateway_runs_apart(server):

@@ -46,8 +46,9 @@ def find_postgres(major: int | None = None) -> Path:
 def _candidates() -> Iterator[Path]:
     if initdb := shutil.which("initdb"):
         yield Path(initdb).resolve().parent
-    if pg_config := shutil.which("pg_config"):
-        yield Path(_output(pg_config, "--bindir"))
+    # Debian's pg_config prints nothing without a development package, and an empty path is the current folder.
+    if (pg_config := shutil.which("pg_config")) and (folder := _output(pg_config, "--bindir")):
+        yield Path(folder)
     for place in _PLACES:
         yield from map(Path, sorted(glob.glob(place), reverse=True))
     # Where `make install` puts conda-forge's build.

@@ -30,13 +30,13 @@ log = structlog.get_logger()
 _SOCKETS, _SOCKET_PREFIX = Path("/tmp"), "waypost-pg-"
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
+_MIN_CONNECTIONS = 300
 _INITDB = ("--username=waypost", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C")
 _OPTIONS = {
     "listen_addresses": "",
     "port": "5432",
     "fsync": "on",
     "synchronous_commit": "on",
-    "max_connections": "300",
     # Keeps rows and statements, and so users' answers, out of the log.
     "log_error_verbosity": "terse",
     "log_min_error_statement": "panic",
@@ -45,16 +45,18 @@ _OPTIONS = {
 
 
 @contextmanager
-def embedded_database(data_dir: Path, *, own: bool = True) -> Iterator[str]:
+def embedded_database(data_dir: Path, *, own: bool = True, connections: int = 0) -> Iterator[str]:
     """Yields the URL of the cluster in `data_dir`, which is made on first use.
 
     The owner starts it, restarts it if it dies, and stops it. With `own=False`, a cluster that runs is used and left
-    running; otherwise it runs for the length of the block.
+    running; otherwise it runs for the length of the block. It is started with room for at least `connections`.
     """
     with ExitStack() as stack:
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            url = stack.enter_context((_owned if own else _borrowed)(_Cluster(data_dir)))
+            url = stack.enter_context(
+                (_owned if own else _borrowed)(_Cluster(data_dir, max(connections, _MIN_CONNECTIONS)))
+            )
         except OSError as error:
             raise StartupError(f"the embedded database in {data_dir} cannot start: {error}") from None
         yield url
@@ -75,8 +77,9 @@ class _Postmaster:
 
 
 class _Cluster:
-    def __init__(self, data_dir: Path) -> None:
+    def __init__(self, data_dir: Path, connections: int) -> None:
         self.data_dir = data_dir
+        self._connections = connections
         self._home = data_dir / "postgres"
         self._pid_file = self._home / "data" / "postmaster.pid"
         self._log = data_dir / "postgres.log"
@@ -115,7 +118,7 @@ class _Cluster:
         self._hand_over(self._home)
         if not version.exists():
             self._create(programs)
-        options = {**_OPTIONS, "unix_socket_directories": sockets}
+        options = {**_OPTIONS, "max_connections": self._connections, "unix_socket_directories": sockets}
         process = self._spawn(programs / "postgres", "data", *(f"--{name}={value}" for name, value in options.items()))
         # No deadline: recovery takes as long as the write-ahead log needs.
         while self._postmaster() != _Postmaster(process.pid, sockets, ready=True):

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from waypost.hosting.cluster import embedded_database
@@ -16,6 +16,9 @@ from waypost.hosting.workers import claim_ports, running_workers
 from waypost.rpc.server import Service, running_service
 from waypost.settings import Settings, address
 from waypost_gateway.downloads import ROUTE, running_gateway
+
+# Room, for each process, for the connections that it holds outside its pool, and for an operator's commands.
+_UNPOOLED = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def serve(settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT, then drains."""
     configure_logs(settings)
     with unwinding_on_signals(), ExitStack() as stack:
-        database_url = settings.database_url or stack.enter_context(embedded_database(settings.data_dir))
+        database_url = settings.database_url or stack.enter_context(_own_database(settings))
         run_until_stopped(_announced(settings, database_url))
 
 
@@ -76,10 +79,14 @@ async def running(settings: Settings, *, reuse_port: bool = False) -> AsyncItera
         yield server
 
 
+def _own_database(settings: Settings) -> AbstractContextManager[str]:
+    return embedded_database(settings.data_dir, connections=settings.workers * (settings.pool_size + _UNPOOLED))
+
+
 @asynccontextmanager
 async def _embedded(settings: Settings) -> AsyncIterator[str]:
     stack = ExitStack()
-    starting = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, embedded_database(settings.data_dir)))
+    starting = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, _own_database(settings)))
     try:
         yield await asyncio.shield(starting)
     finally:
