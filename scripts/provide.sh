@@ -1,5 +1,5 @@
 #!/bin/sh
-# Provides what the Makefile names, if it is missing: venv, postgres, curl, pgbouncer or grpcurl.
+# Provides what the Makefile names, if it is missing: venv, postgres, curl, pgbouncer, bsdtar or grpcurl.
 # Run it from the checkout.
 set -eu
 
@@ -66,6 +66,7 @@ for need in "$@"; do
             .venv/bin/python -m waypost.hosting.binaries
         }
         ;;
+    bsdtar) has bsdtar || install_package libarchive-tools bsdtar libarchive libarchive ;;
     # Only the examples use it, and apt has none.
     grpcurl) has grpcurl || { install_from_conda grpcurl && ln -s ../tools/bin/grpcurl .venv/bin/; } ||
         echo "There is no grpcurl, so its examples are skipped." ;;

@@ -4,14 +4,19 @@ import io
 import subprocess
 import tarfile
 
+import pytest
+
 from waypost.materialize.archive import build_archive
 from waypost.materialize.files import File
 
 FILES = [File("z.md", "привет\r\n".encode()), File("plans/.keep", b""), File(f"папка/{'n' * 255}", b"\0")]
 
 
-def test_tar_unpacks_every_file_without_a_word(tmp_path):
-    done = subprocess.run(["tar", "-x", "-C", tmp_path], input=build_archive(FILES), capture_output=True, check=True)
+@pytest.mark.parametrize("tar", ["tar", "bsdtar"])
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_tar_unpacks_every_file_without_a_word(tmp_path, monkeypatch, tar, locale):
+    monkeypatch.setenv("LC_ALL", locale)
+    done = subprocess.run([tar, "-x", "-C", tmp_path], input=build_archive(FILES), capture_output=True, check=True)
     assert done.stderr == b""
     assert [(tmp_path / file.path).read_bytes() for file in FILES] == [file.content for file in FILES]
 

@@ -12,6 +12,8 @@ from waypost.materialize.paths import check_paths, declared_path_problems, resol
         ([""], "is empty"),
         (["/a"], "must be relative"),
         (["\\a"], "must be relative"),
+        (["C:/a"], "must be relative"),
+        (["c:a"], "must be relative"),
         (["a\0"], "NUL"),
         (["a//b"], "empty segment"),
         (["a/"], "empty segment"),

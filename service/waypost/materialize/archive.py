@@ -25,4 +25,5 @@ def build_archive(files: Sequence[File]) -> bytes:
 def _header(path: str, size: int) -> bytes:
     member = tarfile.TarInfo(path)
     member.size, member.mode, member.mtime = size, 0o644, _MODIFIED
-    return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    # Names go as plain bytes. A pax header would have tar convert them, and bsdtar fails at that in the C locale.
+    return member.tobuf(tarfile.GNU_FORMAT, "utf-8")

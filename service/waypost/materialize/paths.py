@@ -14,6 +14,7 @@ MAX_PATH_BYTES = 4095
 _TAG = "\ud800"
 # GNU tar reads these as escapes in the argument of -C, and mkdir does not.
 _TAR_ESCAPE = re.compile(r"\\[\\abfnrtv?0-7]")
+_DRIVE = re.compile("[A-Za-z]:")
 
 
 def check_paths(paths: Sequence[str]) -> list[str]:
@@ -84,6 +85,8 @@ def _unsafe(path: str) -> str | None:
         return "is empty"
     if path.startswith("/"):
         return "must be relative, but starts with a slash or a backslash"
+    if _DRIVE.match(path):
+        return "must be relative, but starts like a drive, which the tar of macOS would cut off"
     if problem := _unstorable(path):
         return problem
     segments = path.split("/")
