@@ -1,4 +1,4 @@
-"""The README's code runs as shown, and the docs' links lead somewhere."""
+"""The code of the README and the tutorial runs as shown, and the docs' links lead somewhere."""
 
 import re
 import shutil
@@ -12,8 +12,8 @@ from tests.support.servers import ServerProcess
 README = (ROOT / "README.md").read_text()
 
 
-def block(language, number=0):
-    return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)[number]
+def block(language, number=0, page=README):
+    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)[number]
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,16 @@ async def test_the_agents_loop_prints_what_the_readme_shows(newcomer):
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
 async def test_the_grpcurl_call_opens_the_first_step(newcomer):
     assert "Round 1: review the latest commit." in await newcomer(block("sh", 1))
+
+
+async def test_the_tutorial_ends_as_it_shows(newcomer, tmp_path):
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    set_up, _ = block("sh", 1).split("grpcurl")
+    stop = "trap 'kill $WORKER 2>/dev/null || true' EXIT"
+    printed = await newcomer(f"{set_up}cd '{tmp_path}'\n{stop}\n{block('sh', page=tutorial)}")
+    assert printed.endswith(block("text", page=tutorial))
+    assert (tmp_path / "release-notes/style.md").read_text().startswith("# Notes for 1.2")
 
 
 @pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)

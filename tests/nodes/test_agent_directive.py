@@ -100,3 +100,10 @@ def test_a_note_of_up_to_500_characters_becomes_the_executions(length, kept):
     machine = Machine(flow(ask(answer={"execution_note": "string"})))
     assert machine.answer({"execution_note": "я" * length}) == []
     assert machine.state.head.note == "я" * kept
+
+
+def test_an_optional_field_that_is_left_out_leaves_its_variable_alone():
+    step = ask(inputSchema={"properties": {"score": {}}}, outputs={"score": "points"})
+    machine = Machine(flow(step, result=["points"]), {"points": 1})
+    assert machine.answer({}) == []
+    assert machine.result == {"points": 1}

@@ -1,8 +1,8 @@
-"""The deadlines of steps, on a made-up clock."""
+"""What the nodes that show a text share: deadlines, on a made-up clock, and warnings."""
 
 import pytest
 
-from tests.support.flows import ask, deliver, each, fail, flow, fork, guard, lock, sleep
+from tests.support.flows import ask, deliver, each, fail, flow, fork, guard, lock, notify, sleep, write_note
 from tests.support.machine import Machine, validate
 from waypost.engine import commands
 
@@ -88,3 +88,13 @@ def test_waiting_for_an_answer_does_not_count_against_seconds():
 def test_a_timeout_is_a_positive_number(seconds):
     report = validate(flow(ask(timeoutSeconds=seconds)))
     assert [(it.severity, it.field) for it in report.issues] == [("error", "timeoutSeconds")]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [ask("it", "{{city}}"), lock("it", "{{city}}"), notify("it", "{{city}}"), write_note("k", "a {{city}}", "it")],
+)
+def test_a_text_that_prints_a_placeholder_is_a_warning_that_names_the_variable(node):
+    [warning] = Machine(flow(node)).state.head.warnings
+    assert warning.startswith("it: ") and "placeholder for city" in warning
+    assert Machine(flow(node), {"city": "Oslo"}).state.head.warnings == []

@@ -97,3 +97,10 @@ async def test_a_child_is_found_by_name_then_by_an_unambiguous_id_among_the_user
     assert "several" in (await user.start(parent)).error.message
     await user.put(flow(ask(directive="by name")), "doc")
     assert (await user.start(parent)).steps[0].directive == "by name"
+
+
+def test_a_required_input_that_the_mapping_does_not_give_is_an_error_of_the_call():
+    callee = flow(id="callee", requiredInputs=["city"])
+    caller = flow(subgraph("go", "callee", {"town": "city"}))
+    assert "needs the input 'city'" in Machine(caller, calls=[callee]).failure.message
+    assert Machine(caller, {"town": "Oslo"}, calls=[callee]).status == "completed"

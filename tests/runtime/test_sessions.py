@@ -6,8 +6,9 @@ import uuid
 
 import pytest
 
-from tests.support.flows import ask, assign, declare, fail, flow, sleep
+from tests.support.flows import ask, assign, declare, fail, flow, notify, sleep
 from tests.support.users import status
+from waypost.runtime import executor
 from waypost.v1.execution_pb2 import STEP_KIND_AGENT
 
 ANYTHING = {"properties": {"value": {}, "execution_note": {"type": "string"}}}
@@ -268,3 +269,24 @@ async def test_a_list_never_shows_another_users_executions(user, other_user):
     execution = await user.start(await user.put(SURVEY), labels={"team": "x"})
     for fields in ({}, {"workflow": execution.workflow}, {"labels": {"team": "x"}}):
         assert await listed(other_user, **fields) == [[]]
+
+
+async def test_a_start_that_lacks_a_required_input_is_refused(user):
+    name = await user.put(flow(ask(), requiredInputs=["city"]))
+    refused = await user.refusal("Session.Start", workflow=name)
+    assert refused.reason == "INVALID_INPUT" and "'city'" in refused.message
+    assert not (await user("Session.ListExecutions")).executions
+    assert (await user.start(name, {"city": None})).steps
+
+
+async def test_a_misspelt_workflow_gets_a_suggestion_among_the_users_own(user, other_user):
+    await user.put(flow(), "release")
+    assert "did you mean 'release'" in (await user.refusal("Session.Start", workflow="relase")).message
+    assert "release" not in (await other_user.refusal("Session.Start", workflow="relase")).message
+
+
+async def test_a_short_step_gets_its_next_step_however_slow_the_machine_is(user, monkeypatch):
+    monkeypatch.setattr(executor, "BURST_SECONDS", 0)
+    monkeypatch.setattr(executor, "SLICE_SECONDS", 0)
+    execution = await user.start(await user.put(flow(ask("first"), notify(), ask("second"))))
+    assert [it.node_id for it in (await user.answer(execution, {})).execution.steps] == ["second"]

@@ -49,6 +49,13 @@ async def artifacts(user, execution):
     return json.loads(ended.artifacts_json)
 
 
+async def test_an_execution_names_the_stages_that_it_waits_for(user):
+    execution = await begin(user)
+    assert (status(execution), execution.awaited_stages) == ("running", ["Work"])
+    await complete(user, await poll(user))
+    assert (await user.settle(execution)).awaited_stages == []
+
+
 # Stages.
 
 

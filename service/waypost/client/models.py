@@ -106,6 +106,7 @@ class Execution(Model):
     create_time: datetime | None = None
     update_time: datetime | None = None
     meters: Json = None
+    awaited_stages: list[str] = []
     replayed: bool = False
     """Set by `step` and `approve`: that answer had been accepted before."""
     positions: list[Position] = []

@@ -193,10 +193,12 @@ class Compilation:
     def _check_uncalled(self) -> None:
         """A child that nothing calls is not compiled, but the policy's lists hold for it too."""
         stages, types = self.policy.stages, self.policy.node_types
+        all_read = all(source.intact for source in self._sources)
         for source in self._sources:
             if source in self._compiled:
                 continue
-            self.issues.add("warning", "", source.path.rstrip("."), "no node calls this subpipeline")
+            if all_read:  # Or else the node that calls it may be one whose shape is wrong.
+                self.issues.add("warning", "", source.path.rstrip("."), "no node calls this subpipeline")
             for _, fields in source.nodes:
                 for field, name, allowed in (
                     ("type", fields.type, types),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +15,7 @@ from waypost.engine.graph import Graph
 from waypost.languages.faults import shorten, suggest
 from waypost.languages.templates import Template
 from waypost.languages.types import Type, Types
-from waypost.languages.values import KIB, Json
+from waypost.languages.values import KIB, Json, to_text
 from waypost.nodes import NODE_TYPES
 from waypost.nodes.base import WorkflowNode
 from waypost.nodes.site import Severity, Site, words_in_tags
@@ -38,6 +39,8 @@ class Source:
         self.nodes: list[tuple[type[WorkflowNode[Any]], Any]] = []
         self.broken: set[str] = set()
         """Ids of nodes whose shape is wrong."""
+        self.broken_words: set[str] = set()
+        """Whatever those nodes may have been meant to declare."""
         self.intact = True
 
     def read_nodes(self, compilation: Compilation) -> None:
@@ -56,6 +59,7 @@ class Source:
             else:
                 self.intact = False
                 self.broken.add(id or "")
+                self.broken_words.update(re.findall(r"[\w-]+", to_text(raw)))
 
 
 def _node_class(raw: dict[str, Json], error: shapes.Complain) -> type[WorkflowNode[Any]] | None:
@@ -67,7 +71,8 @@ def _node_class(raw: dict[str, Json], error: shapes.Complain) -> type[WorkflowNo
     elif "." in name:
         error("type", f"the extension node {shorten(name)!r} is not supported; register a stage for a worker instead")
     else:
-        error("type", f"unknown node type {shorten(name)!r}{suggest(name, NODE_TYPES)}")
+        hint = suggest(name, NODE_TYPES) or f"; the types are {', '.join(sorted(NODE_TYPES))}"
+        error("type", f"unknown node type {shorten(name)!r}{hint}")
     return None
 
 
@@ -92,13 +97,13 @@ class GraphBuilder:
         self.has_registry = source.fields.variableRegistry is not None
         self.nodes: dict[str, WorkflowNode[Any]] = {}
         self.sites: dict[str, Site] = {}
-        self.inputs: set[str] = set()
+        self.inputs = set(source.fields.requiredInputs)
         """What its callers give it."""
         self.callees: dict[GraphBuilder, None] = {}
         self.whole = source.intact
         """All its nodes compiled, and all its edges lead somewhere."""
         graph = self.graph = Graph(source.name, (source.path, context.registry.path if context.registry else ""))
-        graph.reminder = source.fields.systemReminder or ""
+        graph.reminder, graph.required = source.fields.systemReminder or "", source.fields.requiredInputs
         graph.checks = all_checks(context.registry.checks if context.registry else {}, context.typed.checks)
         if registry := context.registry:
             graph.fragments = registry.fragments.copy()
@@ -119,13 +124,8 @@ class GraphBuilder:
         self._find_entry()
         self._check_edges()
         Site(self, "").warn_of_moira_tools("systemReminder", self.graph.reminder)
-        if (
-            sum(
-                len(text.encode())
-                for text in (self.graph.reminder, *self.graph.teleports, *self.graph.teleports.values())
-            )
-            > MAX_STANDING_TEXT
-        ):
+        standing = (self.graph.reminder, *self.graph.teleports, *self.graph.teleports.values())
+        if sum(len(text.encode()) for text in standing) > MAX_STANDING_TEXT:
             self.report("error", "", "systemReminder", "the reminder and the teleport hints pass 128 KiB together")
 
     def link(self) -> None:
@@ -158,11 +158,6 @@ class GraphBuilder:
                         "error", id, field, f"there is no node {shorten(target)!r}{self.hint(target, self.nodes)}"
                     )
 
-    def hint(self, name: str, known: Mapping[str, object] | set[str]) -> str:
-        """A suggestion, for as long as suggestions stay cheap."""
-        self.compilation.hints_left -= len(known)
-        return suggest(name, known) if self.compilation.hints_left > 0 else ""
-
     @cached_property
     def declared(self) -> set[str]:
         self.compilation.work.spend(len(self.registry) + len(self.types))
@@ -184,6 +179,10 @@ class GraphBuilder:
 
     def report(self, severity: Severity, node_id: str, field: str, message: str) -> None:
         self.compilation.issues.add(severity, node_id, f"{self.source.path}{field}", message)
+
+    def hint(self, name: str, known: Collection[str]) -> str:
+        self.compilation.hints_left -= len(known)
+        return suggest(name, known) if self.compilation.hints_left > 0 else ""
 
     def body(self, name: str) -> Template:
         assert self.context.registry
@@ -223,6 +222,9 @@ class GraphBuilder:
 
     def sources(self, id: str) -> Iterable[str]:
         return self.topology.sources[id]
+
+    def written(self, ids: Iterable[str]) -> set[str]:
+        return {name for id in ids for name in (id, *self.sites[id].writes)}
 
     def is_read(self, name: str) -> bool:
         return name in self._read_names

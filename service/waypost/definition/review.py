@@ -42,7 +42,10 @@ def _check_open_edges(builder: GraphBuilder) -> None:
             enclosed |= builder.topology.reach(node.inner, (id, node.next))
     for id, site in builder.sites.items():
         for name in site.open_edges if id not in enclosed else ():
-            site.error(f"connections.{name}", f"the edge '{name}' is required outside a region or a branch")
+            also = ", which `next` can give" if name == builder.nodes[id].main_edge else ""
+            site.error(
+                f"connections.{name}", f"it leads nowhere: outside a region or a branch, '{name}' needs a target{also}"
+            )
 
 
 def check_steps(builder: GraphBuilder) -> None:
@@ -57,16 +60,17 @@ def check_steps(builder: GraphBuilder) -> None:
 
 
 def known_names(builder: GraphBuilder) -> set[str]:
-    known = builder.declared | builder.nodes.keys() | builder.source.broken | SYSTEM_NAMES
+    known = builder.declared | builder.nodes.keys() | builder.source.broken_words | SYSTEM_NAMES
     # With no registry of its own, what an expression assigns is declared by that.
     return known if builder.has_registry else known.union(*(site.writes for site in builder.sites.values()))
 
 
 def check_names(builder: GraphBuilder, known: set[str]) -> None:
+    takes_any_input = not (builder.source.path or builder.has_registry or builder.graph.required)
     for site in builder.sites.values():
         for read in site.reads:
-            for name in sorted(read.names - known):
-                report = site.error if read.strict and builder.has_registry and builder.source.intact else site.warn
+            for name in () if read.may_be_input and takes_any_input else sorted(read.names - known):
+                report = site.error if read.strict and builder.has_registry else site.warn
                 report(read.field, f"{shorten(name)!r} is not declared{builder.hint(name, known)}")
 
 
@@ -98,11 +102,14 @@ def check_unset(builder: GraphBuilder, known: set[str]) -> None:
     for mask in written.values():
         anything |= mask
     arriving = builder.topology.inflow({graph.entry: 0} | dict.fromkeys(graph.teleports, anything), after_blocks)
+    advice = (
+        ", and no caller's `inputs` does" if builder.source.path else "; if Start gives it, list it in `requiredInputs`"
+    )
     for id, mask in arriving.items():
         for read in sites[id].reads:
             for name in sorted(read.needed):
                 if bits.get(name, 0) & ~mask:
-                    sites[id].warn(read.field, f"nothing sets '{name}' before this node, unless Start's input does")
+                    sites[id].warn(read.field, f"nothing sets '{name}' before this node{advice}")
 
 
 def check_runtime_policy(builder: GraphBuilder) -> None:

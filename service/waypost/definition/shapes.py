@@ -26,6 +26,7 @@ class GraphFields(Struct, kw_only=True, forbid_unknown_fields=True, rename={"jso
     types: dict[str, str | dict[str, Json]] | None = None
     variables: dict[str, str | dict[str, Json]] | None = None
     variableRegistry: dict[str, dict[str, Json]] | None = None
+    requiredInputs: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(max_length=1000)] = []
     systemReminder: str | None = None
     metadata: dict[str, Json] | None = None
     id: Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")] | None = None
@@ -48,6 +49,7 @@ def read(shape: type[_Shape], raw: dict[str, Json], error: Complain, unknown: Co
         for key in strays[:20]:
             hint = suggest(key, fields.keys() - raw.keys())
             if unknown is None:
+                hint = "; it belongs in `metadata`" if key in ("name", "title", "description", "version") else hint
                 error(shorten(key), f"unknown key {shorten(key)!r}{hint}")
             elif hint:
                 unknown(shorten(key), f"the key {shorten(key)!r} is ignored{hint}")

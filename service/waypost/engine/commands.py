@@ -29,6 +29,8 @@ def start(run: Run, variables: dict[str, Json], *, project_root: str = "", debug
     accepts = graph.checks.get(WORKSPACE_PATH)
     if project_root and accepts and WORKSPACE_PATH not in graph.defaults and accepts(project_root) is None:
         variables = {WORKSPACE_PATH: project_root} | variables
+    if lacking := graph.lacks(variables):
+        raise Refusal(Reason.INVALID_INPUT, f"the workflow needs the input {shorten(lacking)!r}")
     state.head.project_root = project_root
     root = Frame(ROOT, 0, 0, state.root_place(), graph.nodes[graph.entry], Variables(graph.defaults.copy()))
     root.vars.update(variables)

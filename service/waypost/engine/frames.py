@@ -69,6 +69,8 @@ class Wait(msgspec.Struct, omit_defaults=True):
     reserved: dict[str, float] = {}
     size: int = 0
     """Bytes of its notes, or of its task's arguments."""
+    stage: str = ""
+    """Of a task."""
 
 
 class Failure(msgspec.Struct, frozen=True):

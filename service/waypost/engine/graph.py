@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple, TypeAlias, final
 
@@ -53,6 +53,8 @@ class Shown(msgspec.Struct):
     directive: str = ""
     completion_condition: str = ""
     input_schema: str = ""
+    undefined: Sequence[str] = ()
+    """The tags that had no value."""
     destination: str = ""
     paths: Sequence[str] = ()
 
@@ -139,9 +141,17 @@ class Graph:
         """For each declared name, what is wrong with a value."""
         self.declared: frozenset[str] | None = None
         """Every name that the graph declares or binds; None if it has no registry, and takes any name."""
+        self.required: Sequence[str] = ()
+        """The inputs that its caller must give."""
+        self.artifacts: set[str] = set()
+        """What its terminals may return."""
         self.reminder = ""
         self.teleports: dict[str, str] = {}
         """Node id to hint."""
+
+    def lacks(self, inputs: Container[str]) -> str | None:
+        """The first required input that is not among these."""
+        return next((name for name in self.required if name not in inputs), None)
 
 
 class Workflow(msgspec.Struct):

@@ -65,7 +65,7 @@ class Run:
         self.events: list[Event] = []
         """Those that are not yet encoded."""
         self._encoded, self._encoded_up_to = bytearray(), state.sequence
-        self.steps_before = state.head.steps
+        self._steps_before = state.head.steps
         self.receipt: Receipt | None = None
         self.tasks: dict[str, Task] = {}
         self.notifications: list[tuple[str, str, str]] = []
@@ -86,6 +86,11 @@ class Run:
     def sequence(self) -> int:
         """Of the last event."""
         return self._encoded_up_to + len(self.events)
+
+    @property
+    def nodes(self) -> int:
+        """How many it has entered."""
+        return self.state.head.steps - self._steps_before
 
     @property
     def has_changes(self) -> bool:

@@ -48,6 +48,8 @@ class AgentDirective(StepNode[DirectiveFields]):
         self.schema = schema or compile_schema(None)
         if len(self.schema.shown.encode()) > MAX_SCHEMA_BYTES:
             site.error("inputSchema", "with its globals' entries it passes the limit of 512 KiB")
+        for problem in self.schema.contradictions:
+            site.warn("inputSchema", problem)
         self.typed = [name for name in self.schema.global_names if name in site.around.types]
         site.writes.update(self.schema.global_names)
         self.outputs = Outputs(fields.outputs, schema.fields if schema else None, site)
@@ -63,7 +65,8 @@ class AgentDirective(StepNode[DirectiveFields]):
 
     def show(self, frame: Frame, note: NoteReader) -> Shown:
         within = scope(frame, note)
-        return Shown(self.directive.render(within), self.completion.render(within), self.schema.shown)
+        texts = self.directive.render(within), self.completion.render(within)
+        return Shown(*texts, self.schema.shown, within.undefined)
 
     def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:
         if violations := self.schema.violations(answer):
@@ -85,7 +88,7 @@ class AgentDirective(StepNode[DirectiveFields]):
             run.state.head.note = note
         writes = self._stored(frame, answer)
         if self.outputs.pairs:
-            mapped = self.outputs.resolve(given, values)
+            mapped = self.outputs.resolve(given, values, needs_all=False)  # The schema has said what may be absent.
             self.check(mapped)
             writes |= mapped
         if self.statements.statements or self.cases.conditions:

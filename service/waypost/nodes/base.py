@@ -1,7 +1,7 @@
 """What all node types share: their common fields, their edges, and how they write variables."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import Annotated, ClassVar, Generic, TypeVar
 
@@ -191,6 +191,11 @@ def mark_kept(frame: Frame, names: Collection[str]) -> None:
 def scope(frame: Frame, note: NoteReader | None = None) -> Scope:
     place = frame.place
     return Scope(frame.vars.values, place.system, place.graph.fragments, place.graph.inherited_defaults, note)
+
+
+def warn_of_placeholders(run: Run, frame: Frame, text: str, undefined: Sequence[str]) -> None:
+    if undefined:
+        run.warn(frame, f"{text} prints a placeholder for {', '.join(undefined)}, which has no value")
 
 
 def _check_retry(rules: list[RetryRule], site: Site) -> None:

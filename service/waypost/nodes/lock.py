@@ -27,7 +27,8 @@ class Lock(StepNode[LockFields]):
         self.on_rejected = self.connection("rejected")
 
     def show(self, frame: Frame, note: NoteReader) -> Shown:
-        return Shown(self.reason.render(scope(frame)), "An owner has decided it with Approve.")
+        within = scope(frame)
+        return Shown(self.reason.render(within), "An owner has decided it with Approve.", "", within.undefined)
 
     def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:
         return []

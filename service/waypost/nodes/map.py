@@ -11,7 +11,7 @@ from waypost.engine.graph import PARKED, Ending, Next
 from waypost.engine.run import Run
 from waypost.engine.state import State
 from waypost.engine.variables import Variables, too_large
-from waypost.languages.faults import Fault
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.types import describe
 from waypost.languages.values import MAX_VALUE_BYTES
 from waypost.nodes.base import Text, listed
@@ -59,6 +59,11 @@ class Map(Block[MapFields]):
         region = site.around.region(self.id, self.body)
         if not region:
             site.error("body", f"the body is empty: '{self.body}' is the map itself, or comes after it")
+        written = site.around.written(region) | {self.item_var, self.index_var or self.item_var}
+        for inside, outside in self.collect.items():
+            if inside not in written:
+                hint = "; write {inside: outside}" if outside in written else site.around.hint(inside, written)
+                site.warn("collect", f"the body never writes {shorten(inside)!r}{hint}")
         for id in sorted(region):
             for label, target in site.around.graph.nodes[id].edges:
                 if target not in region:

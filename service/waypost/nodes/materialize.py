@@ -15,7 +15,7 @@ from waypost.languages.templates import Template, compile_template
 from waypost.languages.values import Json
 from waypost.materialize.files import MAX_FILES, FileSet
 from waypost.materialize.paths import declared_path_problems, resolve_destination
-from waypost.nodes.base import Text, scope
+from waypost.nodes.base import Text, scope, warn_of_placeholders
 from waypost.nodes.site import Site
 from waypost.nodes.steps import StepFields, StepNode
 
@@ -62,7 +62,7 @@ class Materialize(StepNode[MaterializeFields]):
         if within.undefined:
             raise Fault("MaterializeError", f"basePath uses {within.undefined[0]}, which has no value")
         destination = resolve_destination(base_path, frame.place.system.get("projectRoot"))
-        return Shown("", _COMPLETION, _EMPTY_ANSWER, destination, self.files.paths(within))
+        return Shown("", _COMPLETION, _EMPTY_ANSWER, (), destination, self.files.paths(within))
 
     def present(self, run: Run, frame: Frame, note: NoteReader) -> Shown:
         shown = self.show(frame, note)
@@ -72,8 +72,7 @@ class Materialize(StepNode[MaterializeFields]):
             within = scope(frame)
             with suppress(Fault):  # A fault in a body belongs to the download, and the definition may change by then.
                 self.files.render(within)
-            if names := ", ".join(dict.fromkeys(within.undefined)):
-                run.warn(frame, f"a file's body prints a placeholder for {names}, which has no value")
+            warn_of_placeholders(run, frame, "a file's body", within.undefined)
         return shown
 
     def violations(self, run: Run, frame: Frame, answer: Json) -> list[Violation]:

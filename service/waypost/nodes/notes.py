@@ -14,7 +14,7 @@ from waypost.languages.faults import Fault
 from waypost.languages.paths import MISSING, compile_path
 from waypost.languages.templates import Scope, Template
 from waypost.languages.values import Json, to_text
-from waypost.nodes.base import Onward, Text, WorkflowNode, scope
+from waypost.nodes.base import Onward, Text, WorkflowNode, scope, warn_of_placeholders
 from waypost.nodes.site import Site
 
 MAX_FOUND = 50
@@ -42,11 +42,14 @@ class _NoteNode(WorkflowNode[_Fields]):
     def search(self, run: Run, within: Scope) -> list[Note]:
         return run.world.ask(Notes()).search(self.tag.render(within), self.key_part.render(within))
 
-    def save(self, run: Run, frame: Frame, drafts: Sequence[Draft], entry: Callable[[list[Note]], Json]) -> Next:
+    def save(
+        self, run: Run, frame: Frame, within: Scope, drafts: Sequence[Draft], entry: Callable[[list[Note]], Json]
+    ) -> Next:
         notebook = run.world.ask(Notes())
         notes = notebook.draw_up(drafts, run.world.clock())
         self.keep(frame, self.local(frame, entry(notes)))
         notebook.put(notes)
+        warn_of_placeholders(run, frame, "its note", within.undefined)
         run.emit("notes_saved", frame, {"keys": sorted({note.key for note in notes})})
         return self.next
 
@@ -112,7 +115,11 @@ class WriteNote(_NoteNode[WriteNoteFields]):
         else:
             drafts = [Draft(self.key.render(within), _value(self.source, within), tags)]
         return self.save(
-            run, frame, drafts, lambda notes: {"writeNoteResults": [_result(it, it.version == 1) for it in notes]}
+            run,
+            frame,
+            within,
+            drafts,
+            lambda notes: {"writeNoteResults": [_result(it, it.version == 1) for it in notes]},
         )
 
 
@@ -143,7 +150,9 @@ class UpsertNote(_NoteNode[UpsertNoteFields]):
             run.warn(frame, f"{len(hits)} notes match, and the latest, '{hits[0].key}', was overwritten")
         key = hits[0].key if hits else self.key.render(within)
         draft = Draft(key, _value(self.value, within), [tag.render(within) for tag in self.tags])
-        return self.save(run, frame, [draft], lambda notes: dict.fromkeys(self.outputs, _result(notes[0], not hits)))
+        return self.save(
+            run, frame, within, [draft], lambda notes: dict.fromkeys(self.outputs, _result(notes[0], not hits))
+        )
 
 
 def _result(note: Note, created: bool) -> Json:

@@ -9,7 +9,7 @@ from waypost.engine.graph import Next
 from waypost.engine.run import Run
 from waypost.languages.templates import ESCAPES
 from waypost.languages.values import KIB, Json
-from waypost.nodes.base import Onward, WorkflowNode, scope
+from waypost.nodes.base import Onward, WorkflowNode, scope, warn_of_placeholders
 from waypost.nodes.site import Site
 
 MAX_MESSAGE_BYTES = 256 * KIB
@@ -31,6 +31,7 @@ class _Notification(WorkflowNode[_Fields]):
         within.escape = ESCAPES.get(format)
         message = self.message.render(within, MAX_MESSAGE_BYTES)
         self.keep(frame, self.local(frame, entry))
+        warn_of_placeholders(run, frame, "its message", within.undefined)
         given = {name: value for name, value in details.items() if value is not None}
         run.emit("notification", frame, {"message": message, "workflow": run.state.workflow.name, **given})
         run.encode_events()  # It may be large, so the time that it takes must count towards the slice.

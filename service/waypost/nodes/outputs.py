@@ -18,7 +18,7 @@ class Outputs:
         """Variable, and the field or the expression that it comes from."""
         for key, value in pairs.items():
             if key.endswith(COMPUTED):
-                self.pairs.append((key.removesuffix(COMPUTED), "", site.cel(f"outputs.{key}", value)))
+                self.pairs.append((key.removesuffix(COMPUTED), "", site.cel(f"outputs.{key}", value, "output")))
                 site.binds("outputs", [key.removesuffix(COMPUTED)], identifiers=True)
                 continue
             if known is not None and key not in known:
@@ -28,7 +28,7 @@ class Outputs:
             self.pairs.append((value, key, None))
             site.binds("outputs", [value])
 
-    def resolve(self, output: dict[str, Json], variables: dict[str, Json]) -> dict[str, Json]:
+    def resolve(self, output: dict[str, Json], variables: dict[str, Json], needs_all: bool = True) -> dict[str, Json]:
         writes, allowance = {}, None
         for name, field, expression in self.pairs:
             if expression:
@@ -36,7 +36,10 @@ class Outputs:
                 writes[name] = expression.evaluate({"vars": variables, "output": output}, allowance)
             elif field in output:
                 writes[name] = output[field]
-            else:
-                problem = f"the field '{field}' was not returned (available: {sorted(output)})"
-                raise Fault("StageOutputError", f"{self.node_id}: {problem}")
+            elif needs_all:
+                raise self.missing(field, output)
         return writes
+
+    def missing(self, field: str, output: dict[str, Json]) -> Fault:
+        problem = f"the field '{field}' was not returned (available: {sorted(output)})"
+        return Fault("StageOutputError", f"{self.node_id}: {problem}")

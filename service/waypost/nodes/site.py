@@ -1,7 +1,7 @@
 """What a node is given while it is compiled: its graph's declarations, and the means to report what is wrong."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
@@ -39,6 +39,8 @@ class Read(Struct):
     """Those of them that should have a value by then."""
     strict: bool = True
     """In a graph with its own registry, an undeclared name is an error."""
+    may_be_input: bool = False
+    """In a root graph that declares neither a registry nor its inputs, any name is taken for Start's input."""
 
 
 class Surroundings(Protocol):
@@ -51,6 +53,9 @@ class Surroundings(Protocol):
     document_id: str
 
     def report(self, severity: Severity, node_id: str, field: str, message: str) -> None: ...
+
+    def hint(self, name: str, known: Collection[str]) -> str:
+        """A suggestion, for as long as suggestions stay cheap."""
 
     def body(self, name: str) -> Template:
         """The compiled default of a string entry of the registry."""
@@ -66,6 +71,9 @@ class Surroundings(Protocol):
 
     def sources(self, id: str) -> Iterable[str]:
         """The nodes that have an edge to this one. Only for `link`."""
+
+    def written(self, ids: Iterable[str]) -> set[str]:
+        """The names that these nodes may write. Only for `link`."""
 
     def is_read(self, name: str) -> bool:
         """Whether some text of the graph mentions the name. Only for `link`."""
@@ -105,8 +113,17 @@ class Site:
             self.error(field, str(error))
             return None
 
-    def cel(self, field: str, source: str) -> Expression:
-        return self.compile(field, compile_cel, source) or compile_cel("false")
+    def copies(self, field: str, names: Iterable[str]) -> None:
+        """The node reads these variables as a pipeline node does, with no need to declare them."""
+        self.reads.append(Read(field, frozenset(names), frozenset(), strict=False, may_be_input=True))
+
+    def cel(self, field: str, source: str, *bound: str) -> Expression:
+        """`bound` names what the expression sees besides `vars`."""
+        expression = self.compile(field, compile_cel, source) or compile_cel("false")
+        for doubt in expression.doubts({"vars", *bound})[:10]:
+            self.warn(field, doubt)
+        self.copies(field, expression.variables)
+        return expression
 
     def template(self, field: str, source: str, *, strict: bool = True) -> Template:
         """With `strict` off, as Moira has it for notes and locks, what would be an error is a warning."""

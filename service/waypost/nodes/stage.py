@@ -70,6 +70,7 @@ class Stage(WorkflowNode[StageFields]):
                     hint = suggest(name, self.contract.arguments)
                     site.warn(field, f"{self.contract.name} has no argument {shorten(name)!r}{hint}")
         self.computed, self.copied = list(computed.items()), list(copied.items())
+        site.copies("arguments.vars", copied.values())
         if self.builtin:
             constants = {
                 name: value for name, value in self.literals.items() if name not in computed and name not in copied
@@ -174,7 +175,7 @@ class Stage(WorkflowNode[StageFields]):
             return PARKED
         for meter, amount in reserved.items():
             budget.charge(run.state, meter, amount)
-        wait = Wait(Waits.TASK, run.next_wait_id(), reserved=reserved, size=size)
+        wait = Wait(Waits.TASK, run.next_wait_id(), reserved=reserved, size=size, stage=self.contract.name)
         run.tasks[wait.id] = Task(
             self.contract.name,
             self.id,
@@ -206,8 +207,7 @@ class Stage(WorkflowNode[StageFields]):
         declared = self.contract.outputs
         for _, field, _ in self.outputs.pairs:
             if field and field not in outputs:
-                problem = f"the field '{field}' was not returned (available: {sorted(outputs)})"
-                return Fault("StageOutputError", f"{self.id}: {problem}")
+                return self.outputs.missing(field, outputs)
         for field, kind in declared.items():
             if outputs.get(field) is not None and not fits(kind, outputs[field]):
                 return Fault(

@@ -7,7 +7,7 @@ from waypost.engine.graph import Ending, Next
 from waypost.engine.run import Run
 from waypost.engine.state import State
 from waypost.engine.world import Callee
-from waypost.languages.faults import Fault
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.paths import MISSING, compile_path
 from waypost.languages.values import Json
 from waypost.nodes.base import Name, Retried, Text, WorkflowNode
@@ -53,6 +53,8 @@ class Subgraph(WorkflowNode[SubgraphFields]):
             )
         values = frame.vars.values
         inputs = {name: value for path, name in self.inputs if (value := path.read_strictly(values)) is not MISSING}
+        if lacking := callee.root.lacks(inputs):
+            raise Fault("SubgraphError", f"{self.id}: '{callee.name}' needs the input {shorten(lacking)!r}")
         state.callees[callee.version_id] = callee
         if callee.version_id not in state.head.callees:
             state.head.callees.append(callee.version_id)

@@ -4,7 +4,7 @@ from waypost.engine.frames import Frame, Place
 from waypost.engine.graph import Ending, Next
 from waypost.engine.run import Run
 from waypost.engine.state import State
-from waypost.languages.faults import Fault
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
 from waypost.nodes.base import Name, Retried, WorkflowNode
 from waypost.nodes.site import Site
@@ -27,6 +27,21 @@ class Subpipeline(WorkflowNode[SubpipelineFields]):
         self.result_output = fields.result_output
         self.callee = site.around.call(fields.subpipeline_id, fields.inputs, site)
         site.binds("artifact_outputs", [*fields.artifact_outputs, *filter(None, [fields.result_output])])
+        site.copies("inputs", fields.inputs.values())
+
+    def link(self, site: Site) -> None:
+        if not (callee := self.callee):
+            return
+        if lacking := callee.lacks(dict(self.inputs)):
+            site.error("inputs", f"the child needs the input {shorten(lacking)!r}")
+        for name, artifact in self.artifacts:
+            if artifact not in callee.artifacts:
+                hint = (
+                    "; write {variable: artifact}"
+                    if name in callee.artifacts
+                    else site.around.hint(artifact, callee.artifacts)
+                )
+                site.warn("artifact_outputs", f"no terminal of the child returns {shorten(artifact)!r}{hint}")
 
     def run(self, run: Run, frame: Frame) -> Next:
         assert self.callee

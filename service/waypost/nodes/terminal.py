@@ -21,6 +21,8 @@ class Terminal(WorkflowNode[TerminalFields]):
     def compile(self, fields: TerminalFields, site: Site) -> None:
         self.result, self.artifacts = fields.result, fields.artifacts
         self.terminated = {"artifacts": listed(set(fields.artifacts))}
+        site.copies("artifacts", fields.artifacts)
+        site.around.graph.artifacts.update(fields.artifacts)
 
     def run(self, run: Run, frame: Frame) -> Next:
         if self.expose:

@@ -39,6 +39,8 @@ def fill_execution(message: pb.Execution, view: View) -> None:
     if view.warnings or view.note or view.next_page_token or view.branch_idle:
         message.warnings.extend(view.warnings)
         message.note, message.next_page_token, message.branch_idle = view.note, view.next_page_token, view.branch_idle
+    if view.awaited_stages:
+        message.awaited_stages.extend(view.awaited_stages)
     if view.meters:
         message.result_json, message.artifacts_json = view.result, view.artifacts
         message.result_omitted, message.meters_json = view.result_omitted, view.meters

@@ -33,8 +33,10 @@ BURST_SECONDS = 0.002
 """The longest that automatic work keeps the event loop."""
 SLICE_SECONDS = 0.05
 """The longest that it runs without a commit."""
-_NOTES_SLICE_SECONDS = 2.0
-"""A slice that has read notes runs on, so that a write that follows from the read commits with it."""
+_LONG_SLICE_SECONDS = 2.0
+"""A slice that has read notes runs on, so that a write that follows from the read commits with it. So does one of a
+few nodes, so that a stall of the machine does not send a caller away without the next step."""
+_FEW_NODES = 16
 _SLICE_BYTES = 8 * MIB
 TAKEOVER_SECONDS = 2.0
 """How long other replicas leave due work to the one that has it."""
@@ -214,7 +216,7 @@ class Executor:
             try:
                 if not run.advance(now + BURST_SECONDS):
                     return
-                longest = _NOTES_SLICE_SECONDS if _NOTES in answers else SLICE_SECONDS
+                longest = _LONG_SLICE_SECONDS if _NOTES in answers or run.nodes <= _FEW_NODES else SLICE_SECONDS
                 if clock() - began > longest or len(run.encode_events()) > _SLICE_BYTES:
                     return
                 await asyncio.sleep(0)
@@ -243,7 +245,7 @@ class Executor:
             notebook if notebook and notebook.changed else None,
             attempt.project_revision,
             due,
-            state.head.steps - run.steps_before,
+            run.nodes,
         )
         attempt.copy, copy.spoiled = copy, changes.parts.keys()
         try:

@@ -323,6 +323,7 @@ def _redacted(caller: Caller, view: View) -> View:
         note="",
         warnings=(),
         notifications=[],
+        awaited_stages=(),
         result="",
         artifacts="",
         result_omitted=False,

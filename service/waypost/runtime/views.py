@@ -6,6 +6,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import islice
 from uuid import UUID
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ from waypost.store.grants import Grant
 _STEP_BYTES = 3 * MIB
 _NOTIFICATION_BYTES = 512 * KIB
 _RESULT_BYTES = MIB
+_TASKS_LOOKED_AT = 100
 _RENDER_SECONDS = 0.1
 """A page of steps that are costly to render ends early too."""
 
@@ -68,6 +70,7 @@ class View(Struct):
     steps: list[StepView] = []
     grants: list[Grant] = []
     total_steps: int = 0
+    awaited_stages: Sequence[str] = ()
     next_page_token: str = ""
     notifications: list[tuple[str, str]] = []
     result: str = ""
@@ -92,6 +95,9 @@ def look(run: Run, identity: Identity, lens: Lens, archive_url: str) -> View:
     )
     if state.open and lens.steps:
         _add_steps(view, run, lens, archive_url if lens.grants and not run.world.grant_fault else "")
+    if state.working and lens.steps:
+        waits = (state.frames[id].wait for id in islice(state.working, _TASKS_LOOKED_AT))
+        view.awaited_stages = sorted({wait.stage for wait in waits if wait and wait.stage})
     room = _NOTIFICATION_BYTES
     for branch, node, message in run.notifications:
         if in_branch(branch, lens.branch) and (room := room - len(message.encode()) - len(node) - 16) >= 0:

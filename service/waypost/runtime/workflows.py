@@ -12,7 +12,7 @@ from waypost.definition.issues import Issue, Report
 from waypost.engine.graph import Workflow
 from waypost.engine.policy import Policy
 from waypost.errors import Reason, Refusal
-from waypost.languages.faults import Fault, shorten
+from waypost.languages.faults import Fault, shorten, suggest
 from waypost.languages.values import KIB, MIB
 from waypost.runtime.inputs import Paging, digest, read_name, read_request
 from waypost.runtime.keys import Caller
@@ -65,7 +65,9 @@ class Workflows:
         version = await workflows.find(self._db, caller.user_id, read_name("workflow", name), number)
         if version is None:
             which = f"version {number} of {name!r}" if number else f"workflow {name!r}"
-            raise Refusal(Reason.WORKFLOW_NOT_FOUND, f"there is no {which}; ListWorkflows shows yours")
+            others = [it.name for it in await workflows.page(self._db, caller.user_id, "", 200) if not number]
+            hint = suggest(name, others) or "; ListWorkflows shows yours"
+            raise Refusal(Reason.WORKFLOW_NOT_FOUND, f"there is no {which}{hint}")
         return version
 
     async def get(self, caller: Caller, name: str, number: int) -> tuple[Version, Text]:

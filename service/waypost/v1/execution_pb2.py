@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awaypost/v1/execution.proto\x12\nwaypost.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x94\x05\n\tExecution\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x06status\x18\x02 \x01(\x0e\x32\x1b.waypost.v1.ExecutionStatus\x12\x1f\n\x05steps\x18\x03 \x03(\x0b\x32\x10.waypost.v1.Step\x12\x13\n\x0btotal_steps\x18\x04 \x01(\x05\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\x12\x13\n\x0bresult_json\x18\x06 \x01(\t\x12\x16\n\x0e\x61rtifacts_json\x18\x07 \x01(\t\x12\x16\n\x0eresult_omitted\x18\x08 \x01(\x08\x12)\n\x05\x65rror\x18\t \x01(\x0b\x32\x1a.waypost.v1.ExecutionError\x12\x10\n\x08warnings\x18\n \x03(\t\x12/\n\rnotifications\x18\x0b \x03(\x0b\x32\x18.waypost.v1.Notification\x12\x10\n\x08workflow\x18\x0c \x01(\t\x12\x18\n\x10workflow_version\x18\r \x01(\x05\x12\x31\n\x06labels\x18\x0e \x03(\x0b\x32!.waypost.v1.Execution.LabelsEntry\x12\x12\n\nproject_id\x18\x0f \x01(\t\x12\x0c\n\x04note\x18\x10 \x01(\t\x12\x10\n\x08sequence\x18\x11 \x01(\x03\x12\x13\n\x0b\x62ranch_idle\x18\x12 \x01(\x08\x12/\n\x0b\x63reate_time\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmeters_json\x18\x15 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x0e\x45xecutionError\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\"\xd9\x02\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\"\n\x04kind\x18\x05 \x01(\x0e\x32\x14.waypost.v1.StepKind\x12\x11\n\tdirective\x18\x06 \x01(\t\x12\x1c\n\x14\x63ompletion_condition\x18\x07 \x01(\t\x12\x19\n\x11input_schema_json\x18\x08 \x01(\t\x12\x0f\n\x07\x63ommand\x18\t \x01(\t\x12&\n\x08\x64\x65livery\x18\n \x01(\x0b\x32\x14.waypost.v1.Delivery\x12\x10\n\x08reminder\x18\x0b \x01(\t\x12\'\n\tteleports\x18\x0c \x03(\x0b\x32\x14.waypost.v1.Teleport\x12,\n\x08\x64\x65\x61\x64line\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\";\n\x08\x44\x65livery\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\t\")\n\x08Teleport\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0c\n\x04hint\x18\x02 \x01(\t\"0\n\x0cNotification\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"*\n\tViolation\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xf2\x01\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0f\n\x07node_id\x18\x04 \x01(\t\x12\x14\n\x0cpayload_json\x18\x05 \x01(\t\x12\x14\n\x0c\x65xecution_id\x18\x06 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x07 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x08 \x01(\x03\x12\r\n\x05\x64\x65pth\x18\t \x01(\x05\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06notice\x18\x0b \x01(\x08\x12\x0e\n\x06\x63ursor\x18\x0c \x01(\t*\x8f\x02\n\x0f\x45xecutionStatus\x12 \n\x1c\x45XECUTION_STATUS_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45XECUTION_STATUS_RUNNING\x10\x01\x12\x1c\n\x18\x45XECUTION_STATUS_WAITING\x10\x02\x12\x1b\n\x17\x45XECUTION_STATUS_PAUSED\x10\x03\x12\x1e\n\x1a\x45XECUTION_STATUS_COMPLETED\x10\x04\x12\x1b\n\x17\x45XECUTION_STATUS_FAILED\x10\x05\x12\x1e\n\x1a\x45XECUTION_STATUS_CANCELLED\x10\x06\x12$\n EXECUTION_STATUS_BUDGET_EXCEEDED\x10\x07*i\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_AGENT\x10\x01\x12\x19\n\x15STEP_KIND_MATERIALIZE\x10\x02\x12\x12\n\x0eSTEP_KIND_LOCK\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awaypost/v1/execution.proto\x12\nwaypost.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\x05\n\tExecution\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x06status\x18\x02 \x01(\x0e\x32\x1b.waypost.v1.ExecutionStatus\x12\x1f\n\x05steps\x18\x03 \x03(\x0b\x32\x10.waypost.v1.Step\x12\x13\n\x0btotal_steps\x18\x04 \x01(\x05\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\x12\x13\n\x0bresult_json\x18\x06 \x01(\t\x12\x16\n\x0e\x61rtifacts_json\x18\x07 \x01(\t\x12\x16\n\x0eresult_omitted\x18\x08 \x01(\x08\x12)\n\x05\x65rror\x18\t \x01(\x0b\x32\x1a.waypost.v1.ExecutionError\x12\x10\n\x08warnings\x18\n \x03(\t\x12/\n\rnotifications\x18\x0b \x03(\x0b\x32\x18.waypost.v1.Notification\x12\x10\n\x08workflow\x18\x0c \x01(\t\x12\x18\n\x10workflow_version\x18\r \x01(\x05\x12\x31\n\x06labels\x18\x0e \x03(\x0b\x32!.waypost.v1.Execution.LabelsEntry\x12\x12\n\nproject_id\x18\x0f \x01(\t\x12\x0c\n\x04note\x18\x10 \x01(\t\x12\x10\n\x08sequence\x18\x11 \x01(\x03\x12\x13\n\x0b\x62ranch_idle\x18\x12 \x01(\x08\x12/\n\x0b\x63reate_time\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmeters_json\x18\x15 \x01(\t\x12\x16\n\x0e\x61waited_stages\x18\x16 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x0e\x45xecutionError\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\"\xd9\x02\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\"\n\x04kind\x18\x05 \x01(\x0e\x32\x14.waypost.v1.StepKind\x12\x11\n\tdirective\x18\x06 \x01(\t\x12\x1c\n\x14\x63ompletion_condition\x18\x07 \x01(\t\x12\x19\n\x11input_schema_json\x18\x08 \x01(\t\x12\x0f\n\x07\x63ommand\x18\t \x01(\t\x12&\n\x08\x64\x65livery\x18\n \x01(\x0b\x32\x14.waypost.v1.Delivery\x12\x10\n\x08reminder\x18\x0b \x01(\t\x12\'\n\tteleports\x18\x0c \x03(\x0b\x32\x14.waypost.v1.Teleport\x12,\n\x08\x64\x65\x61\x64line\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\";\n\x08\x44\x65livery\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\t\")\n\x08Teleport\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0c\n\x04hint\x18\x02 \x01(\t\"0\n\x0cNotification\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"*\n\tViolation\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xf2\x01\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0f\n\x07node_id\x18\x04 \x01(\t\x12\x14\n\x0cpayload_json\x18\x05 \x01(\t\x12\x14\n\x0c\x65xecution_id\x18\x06 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x07 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x08 \x01(\x03\x12\r\n\x05\x64\x65pth\x18\t \x01(\x05\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06notice\x18\x0b \x01(\x08\x12\x0e\n\x06\x63ursor\x18\x0c \x01(\t*\x8f\x02\n\x0f\x45xecutionStatus\x12 \n\x1c\x45XECUTION_STATUS_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45XECUTION_STATUS_RUNNING\x10\x01\x12\x1c\n\x18\x45XECUTION_STATUS_WAITING\x10\x02\x12\x1b\n\x17\x45XECUTION_STATUS_PAUSED\x10\x03\x12\x1e\n\x1a\x45XECUTION_STATUS_COMPLETED\x10\x04\x12\x1b\n\x17\x45XECUTION_STATUS_FAILED\x10\x05\x12\x1e\n\x1a\x45XECUTION_STATUS_CANCELLED\x10\x06\x12$\n EXECUTION_STATUS_BUDGET_EXCEEDED\x10\x07*i\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_AGENT\x10\x01\x12\x19\n\x15STEP_KIND_MATERIALIZE\x10\x02\x12\x12\n\x0eSTEP_KIND_LOCK\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,26 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXECUTION_LABELSENTRY']._loaded_options = None
   _globals['_EXECUTION_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_EXECUTIONSTATUS']._serialized_start=1616
-  _globals['_EXECUTIONSTATUS']._serialized_end=1887
-  _globals['_STEPKIND']._serialized_start=1889
-  _globals['_STEPKIND']._serialized_end=1994
+  _globals['_EXECUTIONSTATUS']._serialized_start=1640
+  _globals['_EXECUTIONSTATUS']._serialized_end=1911
+  _globals['_STEPKIND']._serialized_start=1913
+  _globals['_STEPKIND']._serialized_end=2018
   _globals['_EXECUTION']._serialized_start=76
-  _globals['_EXECUTION']._serialized_end=736
-  _globals['_EXECUTION_LABELSENTRY']._serialized_start=691
-  _globals['_EXECUTION_LABELSENTRY']._serialized_end=736
-  _globals['_EXECUTIONERROR']._serialized_start=738
-  _globals['_EXECUTIONERROR']._serialized_end=822
-  _globals['_STEP']._serialized_start=825
-  _globals['_STEP']._serialized_end=1170
-  _globals['_DELIVERY']._serialized_start=1172
-  _globals['_DELIVERY']._serialized_end=1231
-  _globals['_TELEPORT']._serialized_start=1233
-  _globals['_TELEPORT']._serialized_end=1274
-  _globals['_NOTIFICATION']._serialized_start=1276
-  _globals['_NOTIFICATION']._serialized_end=1324
-  _globals['_VIOLATION']._serialized_start=1326
-  _globals['_VIOLATION']._serialized_end=1368
-  _globals['_EVENT']._serialized_start=1371
-  _globals['_EVENT']._serialized_end=1613
+  _globals['_EXECUTION']._serialized_end=760
+  _globals['_EXECUTION_LABELSENTRY']._serialized_start=715
+  _globals['_EXECUTION_LABELSENTRY']._serialized_end=760
+  _globals['_EXECUTIONERROR']._serialized_start=762
+  _globals['_EXECUTIONERROR']._serialized_end=846
+  _globals['_STEP']._serialized_start=849
+  _globals['_STEP']._serialized_end=1194
+  _globals['_DELIVERY']._serialized_start=1196
+  _globals['_DELIVERY']._serialized_end=1255
+  _globals['_TELEPORT']._serialized_start=1257
+  _globals['_TELEPORT']._serialized_end=1298
+  _globals['_NOTIFICATION']._serialized_start=1300
+  _globals['_NOTIFICATION']._serialized_end=1348
+  _globals['_VIOLATION']._serialized_start=1350
+  _globals['_VIOLATION']._serialized_end=1392
+  _globals['_EVENT']._serialized_start=1395
+  _globals['_EVENT']._serialized_end=1637
 # @@protoc_insertion_point(module_scope)

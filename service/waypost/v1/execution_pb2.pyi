@@ -139,6 +139,7 @@ class Execution(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     METERS_JSON_FIELD_NUMBER: _builtins.int
+    AWAITED_STAGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     status: Global___ExecutionStatus.ValueType
     total_steps: _builtins.int
@@ -186,6 +187,10 @@ class Execution(_message.Message):
 
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def awaited_stages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The stages of its open tasks, or of 100 of them. It stays RUNNING until workers for these have done them."""
+
     def __init__(
         self,
         *,
@@ -210,10 +215,11 @@ class Execution(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         meters_json: _builtins.str = ...,
+        awaited_stages: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts_json", b"artifacts_json", "branch_idle", b"branch_idle", "create_time", b"create_time", "error", b"error", "id", b"id", "labels", b"labels", "meters_json", b"meters_json", "next_page_token", b"next_page_token", "note", b"note", "notifications", b"notifications", "project_id", b"project_id", "result_json", b"result_json", "result_omitted", b"result_omitted", "sequence", b"sequence", "status", b"status", "steps", b"steps", "total_steps", b"total_steps", "update_time", b"update_time", "warnings", b"warnings", "workflow", b"workflow", "workflow_version", b"workflow_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts_json", b"artifacts_json", "awaited_stages", b"awaited_stages", "branch_idle", b"branch_idle", "create_time", b"create_time", "error", b"error", "id", b"id", "labels", b"labels", "meters_json", b"meters_json", "next_page_token", b"next_page_token", "note", b"note", "notifications", b"notifications", "project_id", b"project_id", "result_json", b"result_json", "result_omitted", b"result_omitted", "sequence", b"sequence", "status", b"status", "steps", b"steps", "total_steps", b"total_steps", "update_time", b"update_time", "warnings", b"warnings", "workflow", b"workflow", "workflow_version", b"workflow_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,11 +30,16 @@ def binding(name: str) -> Code:
     def code(run: Run) -> Value:
         if name in run.bindings:
             return run.bindings[name]
-        if name in _TYPES:
-            return name
-        raise CelError(f"unknown name '{name}'; a variable is written vars.{name}")
+        if problem := unbound(name):
+            raise CelError(problem)
+        return name
 
     return code
+
+
+def unbound(name: str) -> str | None:
+    """What is wrong with a name that nothing binds, unless it is a type's."""
+    return None if name in _TYPES else f"unknown name '{name}'; a variable is written vars.{name}"
 
 
 def select(operand: Code, field: str) -> Code:

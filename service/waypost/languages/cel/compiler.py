@@ -21,6 +21,8 @@ class Compiler:
     def __init__(self) -> None:
         self.reads_whole_frame = False
         self.variables: set[str] = set()
+        self.free_names: set[str] = set()
+        self.failures: list[str] = []
         self.cost = 0
         """The work of running what has been compiled once, leaving out macro bodies and large operands."""
         self._scope: list[str] = []
@@ -54,11 +56,13 @@ class Compiler:
         if name in self._scope:
             return closures.local(len(self._scope) - 1 - self._scope[::-1].index(name))
         self.reads_whole_frame |= name == "vars"
+        self.free_names.add(str(name))
         return closures.binding(str(name))
 
     def _select(self, operand: Node, field: Node) -> Code:
         self._note_field(operand, field)
         if name := self._free_name(operand):
+            self.free_names.add(name)
             return closures.select_binding(name, str(field))
         return closures.select(self.compile(operand), str(field))
 
@@ -120,7 +124,8 @@ class Compiler:
     def _apply(self, name: str, table: dict[str, Function], arguments: list[Code]) -> Code:
         if name not in table:
             what = "method" if table is METHODS else "function"
-            return closures.failure(f"unknown {what} '{shorten(name)}'{suggest(name, table)}")
+            self.failures.append(f"unknown {what} '{shorten(name)}'{suggest(name, table)}")
+            return closures.failure(self.failures[-1])
         self.cost += table[name].cost
         return closures.call(name, table[name], arguments)
 

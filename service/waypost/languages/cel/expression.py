@@ -1,10 +1,12 @@
 """A compiled expression, and the one place where its failures become faults."""
 
 import math
+from collections.abc import Set
 
+from waypost.languages.cel.closures import unbound
 from waypost.languages.cel.compiler import Compiler
 from waypost.languages.cel.results import Exporter
-from waypost.languages.cel.run import CelError, Code, LimitError, Run
+from waypost.languages.cel.run import CelError, LimitError, Run
 from waypost.languages.cel.syntax import parse
 from waypost.languages.faults import Fault, SourceError, shorten
 from waypost.languages.values import KIB, Json
@@ -30,15 +32,19 @@ class Allowance(Run):
 class Expression:
     """Immutable, so threads and executions may share it."""
 
-    __slots__ = ("_code", "_cost", "_reads_whole_frame", "source", "variables")
+    __slots__ = ("_code", "_cost", "_failures", "_free_names", "_reads_whole_frame", "source", "variables")
 
-    def __init__(self, source: str, variables: frozenset[str], code: Code, cost: int, reads_whole_frame: bool) -> None:
-        self.source = source
-        self.variables = variables
+    def __init__(self, source: str) -> None:
+        compiler = Compiler()
+        self.source, self._code = source, compiler.compile(parse(source))
+        self.variables = frozenset(compiler.variables)
         """The names written as `vars.name` or `vars['name']`."""
-        self._code = code
-        self._cost = cost
-        self._reads_whole_frame = reads_whole_frame
+        self._cost, self._reads_whole_frame = compiler.cost, compiler.reads_whole_frame
+        self._failures, self._free_names = compiler.failures, compiler.free_names
+
+    def doubts(self, bound: Set[str]) -> list[str]:
+        """The errors of the parts that fail whenever they are reached, if only these names are bound."""
+        return [*self._failures, *filter(None, map(unbound, sorted(self._free_names - bound)))]
 
     def evaluate(self, bindings: dict[str, Json], shared: Allowance | None = None) -> Json:
         if self._reads_whole_frame and "vars" in bindings:
@@ -85,16 +91,14 @@ class Expression:
 
 
 def compile_cel(source: str) -> Expression:
-    compiler = Compiler()
     try:
         if len(source) > MAX_SOURCE_BYTES or len(source.encode()) > MAX_SOURCE_BYTES:
             raise SourceError(f"the expression is longer than the limit of {MAX_SOURCE_BYTES // KIB} KiB")
-        code = compiler.compile(parse(source))
+        return Expression(source)
     except UnicodeEncodeError:
         raise SourceError("the expression holds a lone surrogate, which is not text") from None
     except SourceError as error:
         raise SourceError(_quoting(source, error)) from None
-    return Expression(source, frozenset(compiler.variables), code, compiler.cost, compiler.reads_whole_frame)
 
 
 def _quoting(source: str, error: Exception) -> str:

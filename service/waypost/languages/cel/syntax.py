@@ -65,7 +65,8 @@ def parse(source: str) -> Tree[Token]:
             raise SourceError("the expression ends too soon") from None
         else:
             found = shorten(str(error.token), 20)
-        raise SourceError(f"unexpected {found!r} at line {error.line}, column {error.column}") from None
+        hint = "; this is CEL and no template, so write vars.name" if "{{" in source else ""
+        raise SourceError(f"unexpected {found!r} at line {error.line}, column {error.column}{hint}") from None
 
 
 def literal(token: Token, sign: int = 1) -> Value:

@@ -1,6 +1,6 @@
 """The schema of an agent's answer: a node's `inputSchema`, with the globals that it names, closed to extra keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from waypost.languages.faults import SourceError, shorten, suggest
@@ -19,7 +19,7 @@ _EMPTY = {
 class AnswerSchema:
     """`shown` is the JSON text that the agent sees, and `fields` are all the top-level keys that an answer may have."""
 
-    __slots__ = ("_declared", "_schema", "fields", "global_names", "shown")
+    __slots__ = ("_declared", "_schema", "contradictions", "fields", "global_names", "shown")
 
     def __init__(self, shown: dict[str, Json], global_names: tuple[str, ...]) -> None:
         checked = _closed(shown, 0)
@@ -28,6 +28,7 @@ class AnswerSchema:
         self.shown = to_text(shown)
         self.global_names = global_names
         self.fields = frozenset(self._declared)
+        self.contradictions = list(islice(_contradictions(checked | {"additionalProperties": False}), 10))
 
     def violations(self, answer: Json) -> list[Violation]:
         found = self._schema.violations(answer)
@@ -75,6 +76,19 @@ def _closed(schema: Json, depth: int) -> Json:
     if "items" in schema:
         closed["items"] = _closed(schema["items"], depth + 1)
     return closed
+
+
+def _contradictions(schema: Json) -> Iterator[str]:
+    """Fields that are required and not allowed."""
+    if isinstance(schema, dict):
+        properties = schema.get("properties", {})
+        if schema.get("additionalProperties") is False and "patternProperties" not in schema:
+            for name in schema.get("required", ()):
+                if name not in properties:
+                    hint = suggest(name, islice(properties, 200))
+                    yield f"{shorten(name)!r} is required, and no answer may have it, since it is no property{hint}"
+        for member in (*properties.values(), schema.get("items")):
+            yield from _contradictions(member)
 
 
 _NO_ANSWER = AnswerSchema(_EMPTY, ())

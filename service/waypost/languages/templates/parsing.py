@@ -21,6 +21,7 @@ _FORMS = {
 _ARGUMENT = r"[A-Za-z_][A-Za-z0-9_.-]*+"
 _INNER = rf"\{{\{{(?:{PATH}|@index)\}}\}}"
 _INNER_TAG = re.compile(rf"({_INNER})")
+_SPACED = re.compile(rf" ++{PATH} *+\}}\}}|{PATH} ++\}}\}}")
 # Every choice starts with a brace, which lets the regular expression skip plain text quickly.
 _TOKEN = re.compile(
     rf"""\{{\{{(?:
@@ -109,6 +110,10 @@ class Parser:
                 self._report(self.unsupported, match, "is a playbook reference, and playbooks are not supported")
             case "loose" if self._source.startswith("else ", match.end()):
                 self._report(self.warnings, match, "is printed as text: nest an {{#if}} inside a plain {{else}}")
+            case "loose" if _SPACED.match(self._source, match.end()) and not self._source.endswith(
+                "$", 0, match.start()
+            ):
+                self._report(self.warnings, match, "is printed as text: take the spaces out, or write \\{{")
         self._open_braces.append(match if kind == "loose" else None)
         return match[0]
 
