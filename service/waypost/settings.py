@@ -59,7 +59,9 @@ class Settings(BaseSettings):
     managed_root: Folder | None = Field(default=None, description="The folder of container projects.")
     ceiling: str = Field(default="", description="A policy, as JSON, that every workflow's policy can only narrow.")
     cache_mib: int = Field(default=64, ge=0, description="The size of one process's cache of executions.")
-    max_calls: int = Field(default=2000, ge=1, description="The most calls that one process has open at once.")
+    max_calls: int = Field(
+        default=2000, ge=1, description="The most calls that a process has open; one user may take 90%."
+    )
 
     log_level: Level = Field(default="info", description="The least severe level that is logged.")
     log_format: Literal["json", "console"] = Field(default="json", description="How log lines are written.")

@@ -9,10 +9,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-import waypost.rpc.server  # noqa: F401 (it fills CALLS)
 from tests.support.flows import ask, flow
 from tests.support.users import Refused
-from waypost.rpc.calls import CALLS
+from waypost.rpc import keys, materialize, sessions, workflows
 
 SERVICES = {
     f"waypost.v1.{name}Service" for name in ["Session", "Materialize", "Workflow", "Key", "Project", "Note", "Task"]
@@ -68,7 +67,13 @@ async def test_a_list_refuses_a_negative_size_and_a_token_that_it_did_not_give(u
 
 
 @pytest.mark.parametrize(
-    "name", [it for it in CALLS if it.split(".")[2][:3] in ("Ses", "Mat", "Wor", "Key") and "Watch" not in it]
+    "name",
+    [
+        method.full_name
+        for it in (sessions, materialize, workflows, keys)
+        for method in it.handlers.service.methods
+        if "Watch" not in method.name
+    ],
 )
 async def test_nonsense_in_any_field_is_taken_or_refused_as_the_callers_mistake(user, name):
     definition = flow(ask(answer={"never": "string"}))

@@ -6,15 +6,15 @@ from hashlib import sha256
 import grpc
 import pytest
 
-import waypost.rpc.server  # noqa: F401 (it fills CALLS)
 from tests.support.flows import ask, fail, flow
 from tests.support.users import Refused, status
 from tests.support.waiting import eventually
-from waypost.rpc.calls import CALLS
+from waypost.rpc.server import SERVICES
 from waypost.v1.key_pb2 import ROLE_AGENT, ROLE_OWNER
 
 KEYED = sorted(
-    {name.removeprefix("waypost.v1.").replace("Service.", ".") for name in CALLS} - {"Materialize.StreamArchive"}
+    {f"{it.service.name.removesuffix('Service')}.{method}" for it in SERVICES for method in it.entries}
+    - {"Materialize.StreamArchive"}
 )
 DRIVING = ("Start", "CurrentStep", "Step", "Resume", "Cancel", "GetExecution", "ListExecutions", "GetResult", "Watch")
 READING = ("Workflow.ListWorkflows", "Materialize.GetFiles", "Note.GetNote", "Note.ListNotes")

@@ -1,9 +1,11 @@
 """KeyService."""
 
-from waypost.rpc.calls import OWNERS, Call, choice, serves
+from waypost.rpc.calls import OWNERS, Call, Handlers, choice
 from waypost.rpc.messages import timestamp
 from waypost.store.keys import Key
 from waypost.v1 import key_pb2 as pb
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["KeyService"])
 
 
 def _key(key: Key) -> pb.Key:
@@ -20,19 +22,19 @@ def _key(key: Key) -> pb.Key:
     )
 
 
-@serves("KeyService.CreateKey", OWNERS)
+@handlers.serve("CreateKey", OWNERS)
 async def create_key(call: Call, it: pb.CreateKeyRequest) -> pb.CreateKeyResponse:
     fields = (it.name, choice("role", pb.Role, it.role), it.execution_id, it.branch, it.ttl_seconds, it.request_id)
     key, secret = await call.runtime.keys.create(call.caller, *fields)
     return pb.CreateKeyResponse(key=_key(key), secret=secret)
 
 
-@serves("KeyService.ListKeys", OWNERS)
+@handlers.serve("ListKeys", OWNERS)
 async def list_keys(call: Call, it: pb.ListKeysRequest) -> pb.ListKeysResponse:
     found, token = await call.runtime.keys.page(call.caller, it.page_size, it.page_token)
     return pb.ListKeysResponse(keys=map(_key, found), next_page_token=token)
 
 
-@serves("KeyService.RevokeKey", OWNERS)
+@handlers.serve("RevokeKey", OWNERS)
 async def revoke_key(call: Call, it: pb.RevokeKeyRequest) -> pb.RevokeKeyResponse:
     return pb.RevokeKeyResponse(key=_key(await call.runtime.keys.revoke(call.caller, it.key_id)))

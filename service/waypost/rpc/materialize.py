@@ -3,18 +3,20 @@
 from collections.abc import AsyncIterator
 
 from waypost.languages.values import MIB
-from waypost.rpc.calls import NO_KEY, STEPPERS, Call, serves
+from waypost.rpc.calls import NO_KEY, STEPPERS, Call, Handlers
 from waypost.v1 import materialize_pb2 as pb
 
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["MaterializeService"])
 
-@serves("MaterializeService.GetFiles", STEPPERS)
+
+@handlers.serve("GetFiles", STEPPERS)
 async def get_files(call: Call, it: pb.GetFilesRequest) -> pb.GetFilesResponse:
     files = await call.runtime.deliveries.files(call.caller, it.execution_id, it.step_id)
     return pb.GetFilesResponse(files=[pb.File(path=file.path, content=file.content.decode()) for file in files])
 
 
-@serves("MaterializeService.StreamArchive", NO_KEY)
+@handlers.serve("StreamArchive", NO_KEY)
 async def stream_archive(call: Call, it: pb.StreamArchiveRequest) -> AsyncIterator[pb.StreamArchiveResponse]:
-    async with call.runtime.deliveries.archive(it.token, call.door.holding) as archive:
+    async with call.runtime.deliveries.archive(it.token, call.holding) as archive:
         for offset in range(0, len(archive), MIB):
             yield pb.StreamArchiveResponse(chunk=archive[offset : offset + MIB], size=0 if offset else len(archive))

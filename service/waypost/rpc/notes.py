@@ -1,9 +1,11 @@
 """NoteService."""
 
 from waypost.engine.notebook import Draft, Note
-from waypost.rpc.calls import AGENTS, OWNERS, Call, serves
+from waypost.rpc.calls import AGENTS, OWNERS, Call, Handlers
 from waypost.rpc.messages import timestamp
 from waypost.v1 import note_pb2 as pb
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["NoteService"])
 
 
 def _note(note: Note) -> pb.Note:
@@ -17,25 +19,25 @@ def _note(note: Note) -> pb.Note:
     )
 
 
-@serves("NoteService.GetNote", AGENTS)
+@handlers.serve("GetNote", AGENTS)
 async def get_note(call: Call, it: pb.GetNoteRequest) -> pb.GetNoteResponse:
     return pb.GetNoteResponse(note=_note(await call.runtime.notes.get(call.caller, it.key)))
 
 
-@serves("NoteService.ListNotes", AGENTS)
+@handlers.serve("ListNotes", AGENTS)
 async def list_notes(call: Call, it: pb.ListNotesRequest) -> pb.ListNotesResponse:
     found, token = await call.runtime.notes.page(call.caller, it.tag, it.key_contains, it.page_size, it.page_token)
     return pb.ListNotesResponse(notes=map(_note, found), next_page_token=token)
 
 
-@serves("NoteService.SaveNote", OWNERS)
+@handlers.serve("SaveNote", OWNERS)
 async def save_note(call: Call, it: pb.SaveNoteRequest) -> pb.SaveNoteResponse:
     expected = it.expected_version if it.HasField("expected_version") else None
     note = await call.runtime.notes.save(call.caller, Draft(it.key, it.value, list(it.tags)), expected, it.request_id)
     return pb.SaveNoteResponse(note=_note(note))
 
 
-@serves("NoteService.DeleteNote", OWNERS)
+@handlers.serve("DeleteNote", OWNERS)
 async def delete_note(call: Call, it: pb.DeleteNoteRequest) -> pb.DeleteNoteResponse:
     await call.runtime.notes.delete(call.caller, it.key, it.request_id)
     return pb.DeleteNoteResponse()

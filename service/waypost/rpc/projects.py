@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from waypost.errors import Reason, Refusal
-from waypost.rpc.calls import AGENTS, OWNERS, Call, choice, serves
+from waypost.rpc.calls import AGENTS, OWNERS, Call, Handlers, choice
 from waypost.rpc.messages import timestamp
 from waypost.runtime.inputs import read_id
 from waypost.runtime.projects import Project
@@ -11,6 +11,8 @@ from waypost.v1 import project_pb2 as pb
 from waypost.workspaces.lifecycle import State
 from waypost.workspaces.paths import Mode
 from waypost.workspaces.permissions import Permissions
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["ProjectService"])
 
 
 def _project(project: Project) -> pb.Project:
@@ -44,37 +46,37 @@ def _required(field: str, value: str) -> str:
     return value
 
 
-@serves("ProjectService.CreateProject", OWNERS)
+@handlers.serve("CreateProject", OWNERS)
 async def create_project(call: Call, it: pb.CreateProjectRequest) -> pb.CreateProjectResponse:
     mode = Mode(choice("mode", pb.ProjectMode, it.mode) or Mode.CONTAINER)
     project = await call.runtime.projects.create(call.caller.user_id, it.name, mode, it.workspace_path, it.request_id)
     return pb.CreateProjectResponse(project=_project(project))
 
 
-@serves("ProjectService.GetProject", AGENTS)
+@handlers.serve("GetProject", AGENTS)
 async def get_project(call: Call, it: pb.GetProjectRequest) -> pb.GetProjectResponse:
     return pb.GetProjectResponse(project=_project(await call.runtime.projects.get(*_which(call, it.project_id))))
 
 
-@serves("ProjectService.ListProjects", AGENTS)
+@handlers.serve("ListProjects", AGENTS)
 async def list_projects(call: Call, it: pb.ListProjectsRequest) -> pb.ListProjectsResponse:
     found, token = await call.runtime.projects.page(call.caller.user_id, it.page_size, it.page_token)
     return pb.ListProjectsResponse(projects=map(_project, found), next_page_token=token)
 
 
-@serves("ProjectService.DeleteProject", OWNERS)
+@handlers.serve("DeleteProject", OWNERS)
 async def delete_project(call: Call, it: pb.DeleteProjectRequest) -> pb.DeleteProjectResponse:
     await call.runtime.projects.delete(*_which(call, it.project_id), it.request_id)
     return pb.DeleteProjectResponse()
 
 
-@serves("ProjectService.DecideImage", OWNERS)
+@handlers.serve("DecideImage", OWNERS)
 async def decide_image(call: Call, it: pb.DecideImageRequest) -> pb.DecideImageResponse:
     project = await call.runtime.projects.decide_image(*_which(call, it.project_id), it.image)
     return pb.DecideImageResponse(project=_project(project))
 
 
-@serves("ProjectService.StartContainer", OWNERS)
+@handlers.serve("StartContainer", OWNERS)
 async def start_container(call: Call, it: pb.StartContainerRequest) -> pb.StartContainerResponse:
     project = _project(await call.runtime.projects.start(*_which(call, it.project_id)))
     if project.HasField("last_failure"):
@@ -83,34 +85,34 @@ async def start_container(call: Call, it: pb.StartContainerRequest) -> pb.StartC
     return pb.StartContainerResponse(project=project, mount=mount)
 
 
-@serves("ProjectService.ReportContainer", OWNERS)
+@handlers.serve("ReportContainer", OWNERS)
 async def report_container(call: Call, it: pb.ReportContainerRequest) -> pb.ReportContainerResponse:
     state = State(_required("state", choice("state", pb.ContainerState, it.state)))
     project = await call.runtime.projects.report(*_which(call, it.project_id), state, it.reason)
     return pb.ReportContainerResponse(project=_project(project))
 
 
-@serves("ProjectService.ConvertProject", OWNERS)
+@handlers.serve("ConvertProject", OWNERS)
 async def convert_project(call: Call, it: pb.ConvertProjectRequest) -> pb.ConvertProjectResponse:
     mode = Mode(_required("mode", choice("mode", pb.ProjectMode, it.mode)))
     project, previous = await call.runtime.projects.convert(*_which(call, it.project_id), mode, it.workspace_path)
     return pb.ConvertProjectResponse(project=_project(project), previous_root=previous)
 
 
-@serves("ProjectService.ConfirmWorkspace", OWNERS)
+@handlers.serve("ConfirmWorkspace", OWNERS)
 async def confirm_workspace(call: Call, it: pb.ConfirmWorkspaceRequest) -> pb.ConfirmWorkspaceResponse:
     project, changed = await call.runtime.projects.confirm(*_which(call, it.project_id), it.workspace_path, it.revision)
     return pb.ConfirmWorkspaceResponse(project=_project(project), changed=changed)
 
 
-@serves("ProjectService.GetPermissions", AGENTS)
+@handlers.serve("GetPermissions", AGENTS)
 async def get_permissions(call: Call, it: pb.GetPermissionsRequest) -> pb.GetPermissionsResponse:
     rules, etag = await call.runtime.projects.get_permissions(*_which(call, it.project_id))
     message = pb.Permissions(allow=rules.allow, deny=rules.deny, ask=rules.ask)
     return pb.GetPermissionsResponse(permissions=message, etag=etag)
 
 
-@serves("ProjectService.SetPermissions", OWNERS)
+@handlers.serve("SetPermissions", OWNERS)
 async def set_permissions(call: Call, it: pb.SetPermissionsRequest) -> pb.SetPermissionsResponse:
     rules = Permissions(tuple(it.permissions.allow), tuple(it.permissions.deny), tuple(it.permissions.ask))
     etag = await call.runtime.projects.set_permissions(*_which(call, it.project_id), rules, it.etag)

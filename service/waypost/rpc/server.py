@@ -14,8 +14,8 @@ from waypost.definition.policy import parse_ceiling
 from waypost.errors import Refusal
 from waypost.languages.faults import SourceError
 from waypost.languages.values import MIB
-from waypost.rpc import keys, materialize, notes, projects, sessions, tasks, workflows  # noqa: F401 (they fill CALLS)
-from waypost.rpc.calls import Door
+from waypost.rpc import keys, materialize, notes, projects, sessions, tasks, workflows
+from waypost.rpc.door import Door
 from waypost.runtime.assembly import Runtime
 from waypost.runtime.keys import Keys
 from waypost.runtime.projects import Projects
@@ -23,6 +23,7 @@ from waypost.settings import Settings, StartupError, address
 from waypost.store import executions, schema
 from waypost.store.database import Database
 
+SERVICES = [it.handlers for it in (keys, materialize, notes, projects, sessions, tasks, workflows)]
 _DRAIN_SECONDS = 10
 _OPTIONS = [
     # Above the largest valid request, so that one just past a limit is told which.
@@ -69,9 +70,8 @@ async def running_service(
             (f"grpc.server.max_pending_requests{hard}", 2 * settings.max_calls + 1000) for hard in ("", "_hard_limit")
         ]
         server = grpc.aio.server(options=[*_OPTIONS, *limits, ("grpc.so_reuseport", int(reuse_port))])
-        services = Door(runtime, settings.max_calls).handlers()
-        for name, methods in services.items():
-            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+        server.add_generic_rpc_handlers(list(map(Door(runtime, settings.max_calls).guard, SERVICES)))
+        services = [it.service.full_name for it in SERVICES]
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)

@@ -9,12 +9,14 @@ from msgspec import structs
 from waypost.languages.schemas import Violation
 from waypost.languages.values import MIB
 from waypost.rpc import messages
-from waypost.rpc.calls import AGENTS, OWNERS, STEPPERS, Call, choice, serves
+from waypost.rpc.calls import AGENTS, OWNERS, STEPPERS, Call, Handlers, choice
 from waypost.runtime import debugging
 from waypost.runtime.sessions import Position
 from waypost.runtime.views import View
 from waypost.v1 import execution_pb2
 from waypost.v1 import session_pb2 as pb
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["SessionService"])
 
 _Reply = TypeVar(
     "_Reply",
@@ -42,13 +44,13 @@ def _position(position: Position) -> pb.Position:
     return pb.Position(**structs.asdict(position))
 
 
-@serves("SessionService.Start", AGENTS)
+@handlers.serve("Start", AGENTS)
 async def start(call: Call, it: pb.StartRequest) -> pb.StartResponse:
     fields = (it.workflow, it.input_json, it.request_id, it.project_id, dict(it.labels), it.debug)
     return _with(await call.runtime.sessions.start(call.caller, *fields), pb.StartResponse())
 
 
-@serves("SessionService.CurrentStep", STEPPERS)
+@handlers.serve("CurrentStep", STEPPERS)
 async def current_step(call: Call, it: pb.CurrentStepRequest) -> pb.CurrentStepResponse:
     wait = call.patience(math.inf) if it.wait else 0
     view = await call.runtime.sessions.current(
@@ -57,7 +59,7 @@ async def current_step(call: Call, it: pb.CurrentStepRequest) -> pb.CurrentStepR
     return _with(view, pb.CurrentStepResponse())
 
 
-@serves("SessionService.Step", STEPPERS)
+@handlers.serve("Step", STEPPERS)
 async def step(call: Call, it: pb.StepRequest) -> pb.StepResponse:
     fields = (it.execution_id, it.step_id, it.input_json, it.teleport_to, it.branch)
     answered = await call.runtime.sessions.step(call.caller, *fields)
@@ -67,24 +69,24 @@ async def step(call: Call, it: pb.StepRequest) -> pb.StepResponse:
     return reply
 
 
-@serves("SessionService.Approve", OWNERS)
+@handlers.serve("Approve", OWNERS)
 async def approve(call: Call, it: pb.ApproveRequest) -> pb.ApproveResponse:
     answered = await call.runtime.sessions.approve(call.caller, it.execution_id, it.step_id, it.approved, it.comment)
     return _with(answered.view, pb.ApproveResponse(replayed=answered.replayed))
 
 
-@serves("SessionService.Resume", AGENTS)
+@handlers.serve("Resume", AGENTS)
 async def resume(call: Call, it: pb.ResumeRequest) -> pb.ResumeResponse:
     fields = (it.execution_id, it.teleport_to, it.workflow_version, it.request_id)
     return _with(await call.runtime.sessions.resume(call.caller, *fields), pb.ResumeResponse())
 
 
-@serves("SessionService.Cancel", AGENTS)
+@handlers.serve("Cancel", AGENTS)
 async def cancel(call: Call, it: pb.CancelRequest) -> pb.CancelResponse:
     return _with(await call.runtime.sessions.cancel(call.caller, it.execution_id, it.reason), pb.CancelResponse())
 
 
-@serves("SessionService.GetExecution", AGENTS)
+@handlers.serve("GetExecution", AGENTS)
 async def get_execution(call: Call, it: pb.GetExecutionRequest) -> pb.GetExecutionResponse:
     view, summary, positions = await call.runtime.sessions.get(call.caller, it.execution_id)
     times = execution_pb2.Execution(
@@ -93,22 +95,22 @@ async def get_execution(call: Call, it: pb.GetExecutionRequest) -> pb.GetExecuti
     return _with(view, pb.GetExecutionResponse(execution=times, positions=map(_position, positions)))
 
 
-@serves("SessionService.ListExecutions", AGENTS)
+@handlers.serve("ListExecutions", AGENTS)
 async def list_executions(call: Call, it: pb.ListExecutionsRequest) -> pb.ListExecutionsResponse:
     filters = (choice("status", execution_pb2.ExecutionStatus, it.status), it.workflow, dict(it.labels))
     found, token = await call.runtime.sessions.page(call.caller, *filters, it.page_size, it.page_token)
     return pb.ListExecutionsResponse(executions=map(messages.listed, found), next_page_token=token)
 
 
-@serves("SessionService.GetResult", AGENTS)
+@handlers.serve("GetResult", AGENTS)
 async def get_result(call: Call, it: pb.GetResultRequest) -> AsyncIterator[pb.GetResultResponse]:
     text = await call.runtime.sessions.result(call.caller, it.execution_id)
-    with call.door.holding(len(text)):
+    with call.holding(len(text)):
         for offset in range(0, len(text), MIB):
             yield pb.GetResultResponse(chunk=text[offset : offset + MIB])
 
 
-@serves("SessionService.Watch", AGENTS)
+@handlers.serve("Watch", AGENTS)
 async def watch(call: Call, it: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
     async for batch in call.runtime.events.watch(call.caller, it.execution_id, it.after):
         if it.batched:
@@ -118,7 +120,7 @@ async def watch(call: Call, it: pb.WatchRequest) -> AsyncIterator[pb.WatchRespon
                 yield pb.WatchResponse(event=event)
 
 
-@serves("SessionService.WatchAll", OWNERS)
+@handlers.serve("WatchAll", OWNERS)
 async def watch_all(call: Call, it: pb.WatchAllRequest) -> AsyncIterator[pb.WatchAllResponse]:
     async for batch, cursor in call.runtime.events.watch_all(call.caller, it.types, it.cursor, it.from_now):
         if it.batched or not batch:
@@ -128,7 +130,7 @@ async def watch_all(call: Call, it: pb.WatchAllRequest) -> AsyncIterator[pb.Watc
                 yield pb.WatchAllResponse(event=event, cursor=event.cursor)
 
 
-@serves("SessionService.Debug", OWNERS)
+@handlers.serve("Debug", OWNERS)
 async def debug(call: Call, it: pb.DebugRequest) -> pb.DebugResponse:
     breakpoints = list(it.breakpoints.node_ids) if it.HasField("breakpoints") else None
     action = choice("action", pb.DebugAction, it.action)

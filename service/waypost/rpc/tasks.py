@@ -1,9 +1,11 @@
 """TaskService."""
 
-from waypost.rpc.calls import OWNERS, WORKERS, Call, serves
+from waypost.rpc.calls import OWNERS, WORKERS, Call, Handlers
 from waypost.stages.contract import Argument, Contract
 from waypost.stages.registered import RegisteredStage
 from waypost.v1 import task_pb2 as pb
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["TaskService"])
 
 _LONGEST_POLL = 60
 
@@ -36,26 +38,26 @@ def _stage(stage: RegisteredStage) -> pb.Stage:
     )
 
 
-@serves("TaskService.RegisterStage", OWNERS)
+@handlers.serve("RegisterStage", OWNERS)
 async def register_stage(call: Call, it: pb.RegisterStageRequest) -> pb.RegisterStageResponse:
     stage = _registered(it.stage)
     await call.runtime.tasks.register(call.caller, stage)
     return pb.RegisterStageResponse(stage=_stage(stage))
 
 
-@serves("TaskService.ListStages", OWNERS)
+@handlers.serve("ListStages", OWNERS)
 async def list_stages(call: Call, it: pb.ListStagesRequest) -> pb.ListStagesResponse:
     found, token = await call.runtime.tasks.stages(call.caller, it.page_size, it.page_token)
     return pb.ListStagesResponse(stages=map(_stage, found), next_page_token=token)
 
 
-@serves("TaskService.DeleteStage", OWNERS)
+@handlers.serve("DeleteStage", OWNERS)
 async def delete_stage(call: Call, it: pb.DeleteStageRequest) -> pb.DeleteStageResponse:
     await call.runtime.tasks.delete_stage(call.caller, it.name)
     return pb.DeleteStageResponse()
 
 
-@serves("TaskService.PollTask", WORKERS)
+@handlers.serve("PollTask", WORKERS)
 async def poll_task(call: Call, it: pb.PollTaskRequest) -> pb.PollTaskResponse:
     delivery = await call.runtime.tasks.poll(call.caller, it.stages, call.patience(_LONGEST_POLL))
     if delivery is None:
@@ -75,19 +77,19 @@ async def poll_task(call: Call, it: pb.PollTaskRequest) -> pb.PollTaskResponse:
     return pb.PollTaskResponse(task=message)
 
 
-@serves("TaskService.Heartbeat", WORKERS)
+@handlers.serve("Heartbeat", WORKERS)
 async def heartbeat(call: Call, it: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
     reason = await call.runtime.tasks.heartbeat(call.caller, it.lease)
     return pb.HeartbeatResponse(cancelled=reason is not None, reason=reason or "")
 
 
-@serves("TaskService.CompleteTask", WORKERS)
+@handlers.serve("CompleteTask", WORKERS)
 async def complete_task(call: Call, it: pb.CompleteTaskRequest) -> pb.CompleteTaskResponse:
     replayed = await call.runtime.tasks.complete(call.caller, it.lease, it.outputs_json, dict(it.charges))
     return pb.CompleteTaskResponse(replayed=replayed)
 
 
-@serves("TaskService.FailTask", WORKERS)
+@handlers.serve("FailTask", WORKERS)
 async def fail_task(call: Call, it: pb.FailTaskRequest) -> pb.FailTaskResponse:
     replayed = await call.runtime.tasks.fail(call.caller, it.lease, it.error_name, it.message, dict(it.charges))
     return pb.FailTaskResponse(replayed=replayed)

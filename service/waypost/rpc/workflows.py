@@ -1,10 +1,12 @@
 """WorkflowService."""
 
 from waypost.definition.issues import Issue
-from waypost.rpc.calls import AGENTS, OWNERS, Call, serves
+from waypost.rpc.calls import AGENTS, OWNERS, Call, Handlers
 from waypost.rpc.messages import timestamp
 from waypost.store.workflows import Version
 from waypost.v1 import workflow_pb2 as pb
+
+handlers = Handlers(pb.DESCRIPTOR.services_by_name["WorkflowService"])
 
 
 def _workflow(version: Version) -> pb.Workflow:
@@ -21,20 +23,20 @@ def _issue(issue: Issue) -> pb.Issue:
     return pb.Issue(severity=severity, node_id=issue.node_id, field=issue.field, message=issue.message)
 
 
-@serves("WorkflowService.PutWorkflow", OWNERS)
+@handlers.serve("PutWorkflow", OWNERS)
 async def put_workflow(call: Call, it: pb.PutWorkflowRequest) -> pb.PutWorkflowResponse:
     fields = (it.name, it.definition_json, it.policy_json, it.request_id)
     version, issues = await call.runtime.workflows.put(call.caller, *fields)
     return pb.PutWorkflowResponse(workflow=_workflow(version), issues=map(_issue, issues))
 
 
-@serves("WorkflowService.ValidateWorkflow", OWNERS)
+@handlers.serve("ValidateWorkflow", OWNERS)
 async def validate_workflow(call: Call, it: pb.ValidateWorkflowRequest) -> pb.ValidateWorkflowResponse:
     report = await call.runtime.workflows.validate(call.caller, it.definition_json, it.policy_json)
     return pb.ValidateWorkflowResponse(valid=report.valid, issues=map(_issue, report.issues))
 
 
-@serves("WorkflowService.GetWorkflow", OWNERS)
+@handlers.serve("GetWorkflow", OWNERS)
 async def get_workflow(call: Call, it: pb.GetWorkflowRequest) -> pb.GetWorkflowResponse:
     version, text = await call.runtime.workflows.get(call.caller, it.name, it.version)
     reply = pb.GetWorkflowResponse(workflow=_workflow(version))
@@ -42,13 +44,13 @@ async def get_workflow(call: Call, it: pb.GetWorkflowRequest) -> pb.GetWorkflowR
     return reply
 
 
-@serves("WorkflowService.ListWorkflows", AGENTS)
+@handlers.serve("ListWorkflows", AGENTS)
 async def list_workflows(call: Call, it: pb.ListWorkflowsRequest) -> pb.ListWorkflowsResponse:
     found, token = await call.runtime.workflows.page(call.caller, it.page_size, it.page_token)
     return pb.ListWorkflowsResponse(workflows=map(_workflow, found), next_page_token=token)
 
 
-@serves("WorkflowService.DeleteWorkflow", OWNERS)
+@handlers.serve("DeleteWorkflow", OWNERS)
 async def delete_workflow(call: Call, it: pb.DeleteWorkflowRequest) -> pb.DeleteWorkflowResponse:
     await call.runtime.workflows.delete(call.caller, it.name)
     return pb.DeleteWorkflowResponse()

@@ -6,27 +6,38 @@ from pathlib import Path
 
 from tests.support.limits import MAX_CALLS, put_sized
 from tests.support.scenes import Scene
-from tests.support.users import TIMEOUT, Refused, outcome
+from tests.support.users import TIMEOUT, Refused, new_user, outcome
 from tests.support.waiting import eventually
 from waypost.languages.values import KIB, MIB
 from waypost.v1.workflow_pb2 import PutWorkflowRequest
 from waypost.v1.workflow_pb2_grpc import WorkflowServiceStub
 
 
-async def test_calls_past_the_most_that_may_be_open_are_refused_until_some_end(user):
+async def hold_open(user, count):
     execution = await Scene(user).execution()
-    streams = [user.stream("Session.Watch", execution_id=execution.id) for _ in range(MAX_CALLS)]
+    streams = [user.stream("Session.Watch", execution_id=execution.id) for _ in range(count)]
     for stream in streams:
         await stream.read()
+    return streams
 
+
+async def expect_overload(user):
     refusals = await asyncio.gather(*(user.refusal("Workflow.ListWorkflows") for _ in range(200)))
-
     assert {(it.code, it.reason) for it in refusals} == {("RESOURCE_EXHAUSTED", "OVERLOADED")}
-    for stream in streams:
-        stream.cancel()
+
+
+async def test_calls_past_a_users_share_or_the_most_that_may_be_open_are_refused_until_some_end(capped, user):
+    share = MAX_CALLS * 9 // 10
+    async with await new_user(capped) as other, await new_user(capped) as third:
+        streams = await hold_open(user, share)
+        await expect_overload(user)
+        streams += await hold_open(other, MAX_CALLS - share)
+        await expect_overload(third)
+        for stream in streams:
+            stream.cancel()
 
     async def all_are_served():
-        replies = await asyncio.gather(*(outcome(user.call("Note.ListNotes", {})) for _ in range(MAX_CALLS)))
+        replies = await asyncio.gather(*(outcome(user.call("Note.ListNotes", {})) for _ in range(share)))
         return not any(isinstance(it, Refused) for it in replies)
 
     await eventually(all_are_served)

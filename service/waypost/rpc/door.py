@@ -1,0 +1,176 @@
+"""What happens around each call: admission, the key and its role, errors and metrics."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError, Message
+from prometheus_client import Counter, Histogram
+
+from waypost.errors import Reason, Refusal
+from waypost.languages.values import MIB
+from waypost.rpc.calls import Call, Context, Entry, Handlers
+from waypost.rpc.statuses import CODES, status_of
+from waypost.runtime.assembly import Runtime
+from waypost.runtime.keys import Caller, Role
+from waypost.runtime.turns import Lanes
+
+log = structlog.get_logger()
+
+_OPEN_BYTES = 512 * MIB
+"""Of the requests that are being served, and the large replies that are being sent."""
+_READS_AT_ONCE = 32
+_CROWDED_SECONDS = 5
+_ID = re.compile(r"[0-9a-f-]{36}")
+_NOBODY = Caller(0, "", Role.BOUND, None, "", None, "")
+_SECONDS = Histogram(
+    "waypost_call_seconds", "How long calls took.", ["method"], buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+)
+_ERRORS = Counter("waypost_call_errors", "Calls that ended in an error.", ["method", "code"])
+
+
+class Door:
+    """Lets calls in, up to a number and a total size."""
+
+    def __init__(self, runtime: Runtime, max_calls: int) -> None:
+        self._runtime = runtime
+        self._calls_left, self._bytes_left = max_calls, _OPEN_BYTES
+        self._reserve = max_calls // 10
+        """The last places are for users who hold fewer than this, so that no one user can shut the others out."""
+        self._held: dict[int, int] = {}
+        self._readers = Lanes[str](_READS_AT_ONCE)
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Half the room stays free for requests."""
+        if size > MIB and self._bytes_left - size < _OPEN_BYTES // 2:
+            raise Refusal(Reason.OVERLOADED, "the server is sending too many large replies; try again in a moment")
+        self._bytes_left -= size
+        try:
+            yield
+        finally:
+            self._bytes_left += size
+
+    def guard(self, handlers: Handlers) -> grpc.GenericRpcHandler:
+        """A method of the protos that has no handler is a KeyError."""
+        methods = {it.name: self._guard(it, handlers.entries[it.name]) for it in handlers.service.methods}
+        return grpc.method_handlers_generic_handler(handlers.service.full_name, methods)
+
+    def _guard(self, method: MethodDescriptor, entry: Entry) -> grpc.RpcMethodHandler[bytes, bytes]:
+        roles, handler = entry
+        parse = message_factory.GetMessageClass(method.input_type).FromString
+        observe = _SECONDS.labels(method.name).observe
+
+        async def send(call: Call, request: Message) -> None:
+            with suppress(grpc.aio.InternalError, asyncio.InvalidStateError):  # The reader left during a write.
+                async with aclosing(handler(call, request)) as messages:
+                    async for message in messages:
+                        if roles:  # A stream outlives its key by no more than a call would.
+                            await self._runtime.keys.authenticate(call.caller.secret)
+                        await call.context.write(message.SerializeToString())
+
+        respond = send if method.server_streaming else handler
+
+        async def serve(_: object, context: Context) -> Any:
+            began, call, request, size = time.perf_counter(), None, None, 0
+            self._calls_left -= 1
+            try:
+                if self._calls_left < 0:
+                    raise Refusal(Reason.OVERLOADED, "the server has too many calls open; try again in a moment")
+                caller = await self._identify(roles, context) if roles else _NOBODY
+                self._enter(caller.user_id)
+                call = Call(self._runtime, caller, context, self.holding)
+                data = await self._read(call)
+                size = len(data)
+                self._bytes_left -= size
+                request = _parsed(parse, data)
+                del data
+                reply = await respond(call, request)
+                return reply and reply.SerializeToString()
+            except Exception as error:
+                await _abort(context, method, request, error)
+            finally:
+                if call:
+                    self._leave(call.caller.user_id)
+                self._calls_left += 1
+                self._bytes_left += size
+                observe(time.perf_counter() - began)
+
+        # On the wire a stream of one request is the same as a request. Taken this way, it is not read into memory
+        # until its key has been checked.
+        if method.server_streaming:
+            return grpc.stream_stream_rpc_method_handler(serve)
+        return grpc.stream_unary_rpc_method_handler(serve)
+
+    async def _read(self, call: Call) -> bytes:
+        """A request's size is not known until it is read, so each key reads only so many at once."""
+        key, data = call.caller.secret, None
+        inside = await self._readers.enter(key)
+        try:
+            if inside <= _READS_AT_ONCE // 2:
+                data = await call.context.read()
+            else:  # Requests that never arrive must not take all the turns.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_CROWDED_SECONDS):
+                        data = await call.context.read()
+        finally:
+            self._readers.leave(key)
+        if not isinstance(data, bytes):
+            if data is None:
+                raise Refusal(Reason.OVERLOADED, "the request was slow to arrive among many others; try again")
+            raise Refusal(Reason.INVALID_REQUEST, "the call carried no request")
+        if len(data) > self._bytes_left:
+            raise Refusal(Reason.OVERLOADED, "the server holds too many large requests; try again in a moment")
+        return data
+
+    async def _identify(self, roles: frozenset[Role], context: Context) -> Caller:
+        secret = ""
+        for name, value in context.invocation_metadata() or ():
+            if name == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
+                secret = value[7:].strip()
+        caller = await self._runtime.keys.authenticate(secret)
+        if caller.role not in roles:
+            allowed = " or ".join(sorted(roles - {Role.BOUND}))
+            raise Refusal(Reason.ROLE_FORBIDS, f"this key's role is {caller.role}, and the call needs {allowed}")
+        return caller
+
+    def _enter(self, user_id: int) -> None:
+        held = self._held.get(user_id, 0)
+        if self._calls_left < self._reserve <= held:
+            raise Refusal(Reason.OVERLOADED, "you have too many calls open on this server; try again in a moment")
+        self._held[user_id] = held + 1
+
+    def _leave(self, user_id: int) -> None:
+        if others := self._held.pop(user_id) - 1:
+            self._held[user_id] = others
+
+
+def _parsed(parse: Callable[[bytes], Message], data: bytes) -> Message:
+    try:
+        return parse(data)
+    except DecodeError:
+        raise Refusal(
+            Reason.INVALID_REQUEST, "the request is not this call's message, or a string is not UTF-8"
+        ) from None
+
+
+async def _abort(context: Context, method: MethodDescriptor, request: Message | None, error: Exception) -> None:
+    id = getattr(request, "execution_id", "") or getattr(request, "lease", "")[:36]
+    about = {"method": method.name, "execution_id": id if _ID.fullmatch(id) else ""}  # Or a pasted key would be logged.
+    if isinstance(error, Refusal):
+        _ERRORS.labels(method.name, CODES[error.reason].name).inc()
+        log.debug("call refused", reason=error.reason.name, **about)
+        status = status_of(error)
+        await context.abort(status.code, status.details, status.trailing_metadata)
+    _ERRORS.labels(method.name, "INTERNAL").inc()
+    log.error("call failed", exc_info=error, **about)
+    await context.abort(grpc.StatusCode.INTERNAL, "Waypost has a fault here; its log says more")
