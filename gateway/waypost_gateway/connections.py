@@ -135,7 +135,7 @@ class _Connection(web.RequestHandler):
     ) -> web.StreamResponse:
         if exc is not None and status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             # Not the exception's text, which may quote the request.
-            log.error("http_failed", error=type(exc).__name__, stack="".join(traceback.format_tb(exc.__traceback__)))
+            log.error("request failed", error=type(exc).__name__, stack="".join(traceback.format_tb(exc.__traceback__)))
         if request.writer.output_size:
             self.wire.abort()
             raise ConnectionResetError

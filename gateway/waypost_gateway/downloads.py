@@ -104,7 +104,7 @@ class Gateway:
             await self._copy(call, first, response)
         except (grpc.aio.AioRpcError, _WrongSize, TimeoutError, ConnectionError) as error:
             # The status has gone out, so only a broken connection can tell the client.
-            log.warning("download_aborted", cause=type(error).__name__)
+            log.warning("download aborted", cause=type(error).__name__)
             if request.transport is not None:
                 request.transport.abort()
         finally:
@@ -141,5 +141,5 @@ async def _finish(call: _Call) -> None:
 def _refused(code: grpc.StatusCode) -> web.Response:
     if code in _REFUSALS:
         return refusal(*_REFUSALS[code])
-    log.warning("download_unavailable", cause=code.name)
+    log.warning("download unavailable", cause=code.name)
     return refusal(503, "Materialize service is unavailable; run the command again", **{"Retry-After": "1"})

@@ -239,7 +239,7 @@ async def test_the_token_is_in_no_log_line_and_no_error(client, caplog, capfd, m
         monkeypatch.setattr(Gateway, "_download", fail)
         replies.append(await send(request(token)))
     assert replies[-1][9:12] == b"500"
-    assert {"download", "http_failed"} <= {line["event"] for line in logs}
+    assert {"download", "request failed"} <= {line["event"] for line in logs}
     assert token not in repr([logs, caplog.text, capfd.readouterr(), replies])
 
 

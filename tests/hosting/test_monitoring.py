@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.connections import connected
 from tests.support.flows import ask, fail, pipeline, sleep, stage, terminal
 from tests.support.servers import ServerProcess, free_ports, start_server
-from tests.support.users import new_user
 from tests.support.waiting import eventually
 from tests.support.web import http_get
 
@@ -19,19 +17,10 @@ ASKING = pipeline(ask("one"), ask("two"), terminal())
 
 
 @pytest.fixture(scope="module")
-async def user(postgres):
+async def server(postgres):
     url = await postgres.create_database()
-    async with (
-        ServerProcess(url, log_level="debug", metrics_port=free_ports(1)[0]) as server,
-        await new_user(server) as user,
-    ):
-        yield user
-
-
-@pytest.fixture
-async def db(user):
-    async with connected(user.server.database_url) as connection:
-        yield connection
+    async with ServerProcess(url, log_level="debug", metrics_port=free_ports(1)[0]) as server:
+        yield server
 
 
 def logged(user, event, execution):

@@ -29,7 +29,7 @@ def is_free(port):
 
 
 def worker_pids(server):
-    return [json.loads(line)["pid"] for line in server.log.splitlines() if '"worker_started"' in line]
+    return [json.loads(line)["pid"] for line in server.log.splitlines() if '"worker started"' in line]
 
 
 def database_runs(server):
@@ -41,6 +41,7 @@ async def failure(server):
     try:
         assert await server.wait() == 1
         assert "Traceback" not in server.log
+        assert ".cc:" not in server.log, "gRPC's own log is off"
         return server.log
     finally:
         await server.close()

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import uvloop
 
-from waypost.hosting.cluster import embedded_database
+from waypost.hosting.cluster import embedded_database, has_cluster
 from waypost.hosting.logs import configure_logs
 from waypost.rpc import server
-from waypost.settings import Settings
+from waypost.settings import Settings, StartupError
 
 
 def create_key(settings: Settings, user: str, role: str, name: str = "") -> str:
@@ -20,9 +20,15 @@ def create_key(settings: Settings, user: str, role: str, name: str = "") -> str:
 
 def prune(settings: Settings, older_than: timedelta) -> int:
     """Removes the executions that ended longer ago than `older_than`, and returns their number."""
+    if lacks_database(settings):
+        raise StartupError(f"there is no database in {settings.data_dir}; check --data-dir, or give --database-url")
     configure_logs(settings)
     with _database(settings) as url:
         return uvloop.run(server.prune(url, older_than))
+
+
+def lacks_database(settings: Settings) -> bool:
+    return not settings.database_url and not has_cluster(settings.data_dir)
 
 
 def _database(settings: Settings) -> AbstractContextManager[str]:

@@ -62,6 +62,10 @@ def embedded_database(data_dir: Path, *, own: bool = True, connections: int = 0)
         yield url
 
 
+def has_cluster(data_dir: Path) -> bool:
+    return os.path.isdir(data_dir / "postgres")
+
+
 @dataclass(frozen=True)
 class _Postmaster:
     """What `postmaster.pid` says."""
@@ -258,12 +262,12 @@ def _kept_running(cluster: _Cluster, sockets: Path) -> Iterator[None]:
     def watch() -> None:
         while not done.wait(0.25):
             if cluster.died:
-                log.warning("database_restarting")
+                log.warning("database restarting")
                 try:
                     with cluster.start_lock():
                         cluster.start(sockets)
                 except (StartupError, OSError) as error:
-                    log.error("database_restart_failed", error=str(error))
+                    log.error("database restart failed", error=str(error))
                     done.wait(2)
 
     watcher = threading.Thread(target=watch, name="postgres-watcher", daemon=True)

@@ -81,17 +81,17 @@ class _Worker:
         answer = (await process.stdout.readline()).decode().strip()
         if answer != READY:
             raise StartupError(answer or "a worker died while it was starting")
-        log.info("worker_started", pid=process.pid)
+        log.info("worker started", pid=process.pid)
 
     async def keep_alive(self) -> None:
         while self._process:
-            log.warning("worker_died", status=await self._process.wait(), pid=self._process.pid)
+            log.warning("worker died", status=await self._process.wait(), pid=self._process.pid)
             mark_process_dead(self._process.pid, self._metrics)  # type: ignore[no-untyped-call]
             await self.stop()
             try:
                 await self.start()
             except (StartupError, OSError) as error:
-                log.error("worker_restart_failed", error=str(error))
+                log.error("worker restart failed", error=str(error))
                 await asyncio.sleep(1)
 
     async def stop(self) -> None:
