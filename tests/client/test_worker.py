@@ -1,10 +1,12 @@
 """The Worker: results, failures, leases and shutdown."""
 
 import asyncio
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.support.clients import ROOT, run
 from tests.support.flows import pipeline, stage, terminal
 from tests.support.waiting import eventually
 from waypost.client import Client, NotAllowed, Stage, Worker
@@ -116,6 +118,24 @@ async def test_a_worker_with_a_refused_key_stops_and_says_so(server):
         worker.stage("job")(job)
         with pytest.raises(NotAllowed):
             await worker.run()
+
+
+async def test_a_worker_program_says_what_it_serves_and_in_one_line_why_it_stopped(client):
+    env = {"WAYPOST_ADDRESS": client.address, "WAYPOST_KEY": (await client.keys.create("agent")).secret}
+    start, end = (await run(sys.executable, ROOT / "examples/worker/worker.py", env=env, code=1)).err.splitlines()
+    assert start.endswith(f"serving count_words, publish for {client.address}")
+    assert end.startswith("the worker stopped: ROLE_FORBIDS")
+
+
+async def test_a_worker_logs_an_outage_at_once_and_not_for_each_poll(linked, link, caplog):
+    async def job(task):
+        return None
+
+    caplog.set_level("INFO", "waypost.client")
+    link.down = True
+    async with working(linked, job):
+        await eventually(lambda: "trying again" in caplog.text)
+    assert caplog.text.count(f"no answer from {linked.address}") == 1
 
 
 def test_a_blocking_function_is_refused():

@@ -1,6 +1,7 @@
 """One channel to a server: TLS, the key, deadlines, retries, pages and streams that reconnect."""
 
 import asyncio
+import logging
 import random
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -23,6 +24,7 @@ _MAX_MESSAGE_BYTES = 17 << 20
 _FIRST_ATTEMPT_SECONDS = 10.0
 _MAX_CONNECT_SECONDS = 20.0
 _MAX_PAGE_SIZE = 200
+_LOG_SECONDS = 10.0
 _OPTIONS = (
     ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
@@ -35,10 +37,15 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 
+log = logging.getLogger("waypost.client")
+
 
 def open_channel(
     address: str, ca_file: str | Path | None, credentials: grpc.ChannelCredentials | None, connect_timeout: float | None
 ) -> grpc.aio.Channel:
+    if address.lower().startswith(("http://", "https://")):
+        advice = f"drop {address.partition('//')[0]}// from {address}: write HOST:PORT, or tls://HOST:PORT"
+        raise InvalidRequest("INVALID_ADDRESS", advice)
     # Despite its name, this is how long gRPC holds calls for a host that neither answers nor refuses.
     seconds = min(connect_timeout or _MAX_CONNECT_SECONDS, _MAX_CONNECT_SECONDS)
     options = (*_OPTIONS, ("grpc.min_reconnect_backoff_ms", int(seconds * 1000)))
@@ -83,6 +90,7 @@ class Transport:
         self._timeout = timeout
         self._connect_timeout = connect_timeout
         self._reached = False
+        self._quiet_until = 0.0
 
     def call(
         self, method: "UnaryUnaryMultiCallable[Request, Response]", request: Request, timeout: float | None = None
@@ -158,4 +166,7 @@ class Transport:
         pause = min(0.025 * 2 ** min(failures, 6), 1.0) * random.uniform(0.5, 1)
         if not isinstance(failure, Unavailable) or monotonic() + pause >= deadline:
             raise failure from None
+        if monotonic() >= self._quiet_until:
+            self._quiet_until = monotonic() + _LOG_SECONDS
+            log.info("trying again: %s", failure)
         await asyncio.sleep(pause)

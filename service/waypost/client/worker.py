@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
@@ -56,14 +57,19 @@ class Worker:
         return register
 
     def main(self) -> None:
-        """Runs as the whole program, until SIGINT or SIGTERM."""
+        """Runs as the whole program, until SIGINT or SIGTERM. It logs to standard error, and exits if it is refused."""
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would repeat the cause of an outage at every attempt.
 
         async def run_until_signal() -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self.stop)
             await self.run()
 
-        asyncio.run(run_until_signal())
+        try:
+            asyncio.run(run_until_signal())
+        except WaypostError as error:
+            raise SystemExit(f"the worker stopped: {error}") from None
 
     def stop(self) -> None:
         """Makes `run` return. Calling it again cuts the grace short."""
@@ -77,6 +83,7 @@ class Worker:
         if not self._handlers:
             raise ValueError("the worker serves no stage; decorate a function with @worker.stage(name)")
         async with nullcontext(self._client) if self._client else Client() as client:
+            log.info("serving %s for %s", ", ".join(self._handlers), client.address)
             slots = asyncio.Semaphore(self._concurrency)
             loops = [asyncio.create_task(self._poll(client, slots)) for _ in range(min(self._concurrency, _MAX_POLLS))]
             waits: list[asyncio.Task[Any]] = [*loops, asyncio.create_task(self._stopping.wait())]
