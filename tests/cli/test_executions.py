@@ -7,9 +7,12 @@ import shlex
 import signal
 import socket
 
+import pytest
+
+from tests.support.certificates import issue_certificates
 from tests.support.clients import REVIEW, environment, run
-from tests.support.flows import ask, call, delivering, fail, lock, pipeline, stage, terminal
-from tests.support.servers import WAYPOST
+from tests.support.flows import ask, call, delivering, each, fail, lock, pipeline, stage, terminal
+from tests.support.servers import WAYPOST, start_server
 
 NESTED = pipeline(
     stage("seed", "SetValueStage", {"value": 1}, outputs={"value": "n"}),
@@ -100,3 +103,76 @@ async def test_ctrl_c_ends_a_watch_quietly_with_its_own_code(user):
     process.send_signal(signal.SIGINT)
     _, errors = await process.communicate()
     assert (process.returncode, errors) == (130, b"")
+
+
+async def test_a_missing_worker_is_named(waypost, user):
+    await waypost("stages", "register", "count_words")
+    started = await waypost("start", await user.put(pipeline(stage("work", "count_words"), terminal())), "--wait", "0")
+    command, execution = next_command(started)
+    later = [await waypost(command, execution, "--wait", "0"), await waypost("executions", "show", execution)]
+    assert all("running, waiting for a worker of count_words" in ran.out for ran in (started, *later))
+
+
+async def test_the_end_of_a_branch_leads_to_the_other_branches(waypost, user):
+    fan = each("fan", "[1, 2]", "ask", mode="parallel", next="done")
+    execution = await user.start(await user.put({"entry": "fan", "nodes": [fan, ask(), terminal()]}))
+    answered = await waypost("step", execution.id, "--branch", "fan[0]")
+    assert next_command(answered) == ["current", execution.id]
+
+
+async def test_a_failure_leads_to_the_corrected_version_once_there_is_one(waypost, user):
+    name = await user.put(pipeline(fail("work"), terminal()))
+    execution = await user.start(name)
+    await user.put(pipeline(stage("work", "LogStage"), terminal()), name)
+    failed = await waypost("resume", execution.id, code=3)
+    assert "NEW_VERSION" not in failed.out
+    assert ": completed" in (await waypost(*next_command(failed))).out
+
+
+async def test_a_step_at_a_lock_leads_to_approve(waypost, user):
+    execution = await user.start(await user.put(pipeline(lock(), terminal())))
+    for chosen in ((), ("--step", execution.steps[0].id)):
+        assert "`waypost approve" in (await waypost("step", execution.id, *chosen, code=1)).err
+
+
+async def test_input_that_is_no_json_gets_the_likely_cause(waypost, tmp_path):
+    (tmp_path / "ans.json").write_text("\n")
+    assert "did you mean @ans.json?" in (await waypost("step", "id", "ans.json", cwd=tmp_path, code=2)).err
+    assert "give a JSON object" in (await waypost("start", "release", "version=1.2", code=2)).err
+    assert "ans.json is empty" in (await waypost("start", "release", "@ans.json", cwd=tmp_path, code=1)).err
+
+
+@pytest.mark.parametrize(
+    "locale", [{"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, {"PYTHONIOENCODING": "cp1252"}]
+)
+async def test_output_is_utf_8_in_any_locale(user, locale):
+    name = await user.put(pipeline(ask(directive="Café?"), terminal()))
+    ran = await run(WAYPOST, "start", name, "--json", env=environment(user) | locale)
+    assert ran.json["steps"][0]["directive"] == "Café?"
+
+
+async def test_the_debugger_tells_a_failure_once_and_does_not_pretend_to_run_it(waypost, user):
+    execution = await user.start(await user.put(pipeline(fail(), terminal())), {"n": 1})
+    out = (await waypost("debug", execution.id, stdin="set m 2\nbreak\ncontinue\nstep\n")).out
+    texts = ("Error at", "n = 1", "m = 2", "Breakpoints: none", "nothing ran")
+    assert [out.count(text) for text in texts] == [1, 1, 1, 1, 2], out
+
+
+async def test_a_wrong_kind_of_address_gets_its_remedy_and_none_of_grpcs_log(server, tmp_path):
+    async def errors(address, *options, code=6, **env):
+        return (
+            await run(WAYPOST, "start", "x", "--address", address, "--timeout", "1", *options, env=env, code=code)
+        ).err
+
+    made = issue_certificates(tmp_path, "waypost.example")
+    async with start_server(server.database_url, tls_cert=made.cert, tls_key=made.key) as secure:
+        told = {
+            "write tls://": await errors(secure.grpc_address),
+            "authority with --ca-file": await errors(f"tls://{secure.grpc_address}"),
+            "use the host name": await errors(secure.grpc_address, "--ca-file", made.root),
+            "drop tls://": await errors(f"tls://{server.grpc_address}"),
+            "drop http://": await errors(f"http://{server.grpc_address}", code=1),
+        }
+    for remedy, text in told.items():
+        assert (remedy in text, "running there" in text, ".cc:" in text) == (True, False, False), text
+    assert ".cc:" in await errors(f"tls://{server.grpc_address}", GRPC_VERBOSITY="info")

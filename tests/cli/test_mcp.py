@@ -10,10 +10,10 @@ from importlib.metadata import version
 import mcp
 
 from tests.support.clients import DEMO, environment
-from tests.support.flows import ask, fail, notify, pipeline, sleep, terminal
+from tests.support.flows import ask, fail, notify, pipeline, sleep, stage, terminal
 from tests.support.servers import WAYPOST
 from waypost.cli.mcp_server import build_server
-from waypost.client import Client
+from waypost.client import Client, Stage
 
 
 async def call(host, tool, is_error=False, **arguments):
@@ -97,3 +97,11 @@ async def test_the_server_gives_its_version_and_stops_on_ctrl_c_while_its_input_
     finally:
         process.stdin.close()
         await process.wait()
+
+
+async def test_a_missing_worker_is_named(user, monkeypatch):
+    monkeypatch.setattr("waypost.cli.mcp_server._WAIT_SECONDS", 0.1)
+    async with Client(user.server.grpc_address, user.key) as client, mcp.Client(build_server(client)) as host:
+        await client.stages.register(Stage("count_words"))
+        name = await user.put(pipeline(stage("work", "count_words"), terminal()))
+        assert "waiting for a worker of count_words" in await call(host, "start", workflow=name)

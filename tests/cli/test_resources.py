@@ -16,8 +16,12 @@ async def test_a_project_gets_its_folder_and_its_permissions(waypost, server):
     await waypost("projects", "permissions", "shop", "--allow", "GitPush()", "--deny", "Terminal(rm:*)")
     rules = (await waypost("projects", "permissions", "shop", "--remove", "GitPush()", "--json")).json
     assert (rules["allow"], rules["deny"]) == ([], ["Terminal(rm:*)"])
-    moved = await waypost("projects", "convert", "shop", "--mode", "runner", "--path", "/home/ada/shop")
+    assert (
+        "no rule 'GitPush()'" in (await waypost("projects", "permissions", "shop", "--remove", "GitPush()", code=4)).err
+    )
+    moved = await waypost("projects", "convert", "shop", "--mode", "runner", "--path", "/home/ada/old")
     assert f"stay in {folder}" in moved.out
+    assert "(runner)" in (await waypost("projects", "convert", "shop", "--path", "/home/ada/shop")).out
     assert (await waypost("projects", "confirm", "shop", "/home/ada/shop", "--json")).json["changed"]
     await waypost("projects", "delete", "shop")
     assert (await waypost("projects", "list")).out == "No projects.\n"
@@ -35,6 +39,14 @@ async def test_a_stage_is_registered_with_its_arguments(waypost):
     await waypost("stages", "register", "resize", "--argument", "url=string", "--reserve", "pixels=10")
     [stage] = (await waypost("stages", "list", "--json")).json
     assert (stage["arguments"], stage["reserve"]) == ({"url": {"type": "string", "required": True}}, {"pixels": "10"})
+
+
+async def test_stages_are_listed_with_their_types_and_the_help_has_the_real_limit(waypost):
+    await waypost(
+        "stages", "register", "cut", "--optional", "n=int", "--output", "url=string", "--max-deliveries", "100"
+    )
+    assert "n=int (optional)  url=string" in (await waypost("stages", "list")).out
+    await waypost("stages", "register", "cut", "--max-deliveries", "101", code=2)
 
 
 async def test_a_key_is_printed_alone_and_can_be_revoked(waypost, user):
@@ -56,3 +68,11 @@ async def test_a_first_key_is_made_without_a_client(server):
     # A client would refuse this key. It would also start gRPC, whose fork handlers can crash the embedded Postgres.
     command = ("keys", "create", "--user", uuid4().hex, "--database-url", server.database_url, "--json")
     assert (await run(WAYPOST, *command, env={"WAYPOST_KEY": "ключ"})).json["secret"]
+
+
+async def test_a_mistyped_data_folder_does_not_pass_unseen(tmp_path):
+    store = ("--data-dir", tmp_path / "typo")
+    assert "no database in" in (await run(WAYPOST, "prune", "--older-than", "1d", *store, code=1)).err
+    assert not (tmp_path / "typo").exists()
+    first, second = [await run(WAYPOST, "keys", "create", "--user", "ada", *store) for _ in range(2)]
+    assert ("made a new database" in first.err, len(first.out.split()), second.err) == (True, 1, "")

@@ -30,7 +30,7 @@ def test_validate_reports_every_issue_with_its_node_and_as_plain_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(TEXT.encode("utf-16"), "not UTF-8"), (b'{\n"nodes": [1,]}', "line 2"), (b"", "JSON"), (None, "No such file")],
+    [(TEXT.encode("utf-16"), "not UTF-8"), (b'{\n"nodes": [1,]}', "line 2"), (b"", "is empty"), (None, "No such file")],
     ids=["utf-16", "comma", "empty", "absent"],
 )
 def test_an_unreadable_file_gets_its_cause(tmp_path, content, cause):

@@ -1,10 +1,17 @@
 """The `waypost` command."""
 
 import gc
+import io
+import os
 import sys
 
 
 def main() -> None:
+    # gRPC's own lines repeat an error that is reported anyway, and would break the server's JSON log.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     # Most of a command's time goes on imports. What they make lives for good, so the collector need never visit it.
     gc.disable()
     from waypost.cli.app import build

@@ -9,8 +9,8 @@ _HELP = """Durable workflows for AI agents. `waypost demo` shows one from end to
 \b
 Run `waypost serve`, and then in another terminal:
   export WAYPOST_KEY=$(waypost keys create --user me --role owner)
-  waypost put review.json
-  waypost start review
+  waypost put WORKFLOW.json
+  waypost start WORKFLOW
 Each reply says what to run next.
 
 \b

@@ -12,6 +12,7 @@ import click
 from waypost.cli.commands import json_option, reporting
 from waypost.cli.inputs import Seconds
 from waypost.cli.output import CommandError, ExitCode, Reply
+from waypost.cli.wording import in_commands
 from waypost.client import Client, NotAllowed, NotFound, Unavailable, WaypostError
 
 # One reply or none, or several as they come.
@@ -34,11 +35,11 @@ class Connection:
         try:
             sys.exit(asyncio.run(self._show(work)))
         except WaypostError as error:
-            message = error.message
+            message = in_commands(error.message)
             if isinstance(error, NotAllowed) and not self.key:
                 message = "no key was given; set WAYPOST_KEY to the output of `waypost keys create --user NAME`"
             elif error.reason == "UNAVAILABLE":
-                message += "\nIs `waypost serve` running there? Set WAYPOST_ADDRESS for another server."
+                message += f"\n{_outage_advice(message)}"
             raise CommandError(error.reason, message, _CODES.get(type(error), ExitCode.REFUSED)) from None
 
     async def _show(self, work: Callable[[Client], Replies]) -> ExitCode:
@@ -52,6 +53,18 @@ class Connection:
             elif reply := await replies:
                 reply.show(self.as_json)
         return reply.code if reply else ExitCode.OK
+
+
+def _outage_advice(cause: str) -> str:
+    """gRPC tells the cause only in words, and only for the last of a host's addresses."""
+    if "WRONG_VERSION_NUMBER" in cause:
+        return "The server does not use TLS: drop tls:// and --ca-file."
+    if "CERTIFICATE_VERIFY_FAILED" in cause or "verification check failed" in cause:
+        return "The certificate is not trusted: give its authority with --ca-file, and use the host name that it has."
+    tls = "If the server uses TLS, write tls://HOST:PORT, and give a private authority with --ca-file."
+    if "Socket closed" in cause or "reset by peer" in cause:
+        return tls
+    return f"Is `waypost serve` running there? Set WAYPOST_ADDRESS for another server.\n{tls}"
 
 
 def with_connection(function: Callable[..., None]) -> Callable[..., None]:

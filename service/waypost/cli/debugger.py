@@ -4,10 +4,11 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 
-from waypost.cli.advice import NextCommand
+from waypost.cli.advice import advise
 from waypost.cli.inputs import INT32_MAX
 from waypost.cli.narration import narrate
 from waypost.cli.output import CommandError, ExitCode, Reply, WrongUsage, compact, one_line
+from waypost.cli.wording import in_commands
 from waypost.client import Client, Conflict, InvalidRequest, JsonText, NotFound
 from waypost.client.models import DebugAction, DebugResponse
 
@@ -35,7 +36,7 @@ async def converse(client: Client, execution_id: str) -> AsyncIterator[Reply]:
     # A failed execution stands still already, and a pause would outlast the visit and hold up its resume.
     failed = (await client.get(execution_id)).status == "failed"
     state = await (client.debug(execution_id) if failed else client.debug(execution_id, "pause"))
-    yield _reply(state)
+    yield await _reply(client, state, "")
     while not state.execution.ended and (line := _ask()) is not None:
         word, _, rest = line.partition(" ")
         if not word:
@@ -49,12 +50,12 @@ async def converse(client: Client, execution_id: str) -> AsyncIterator[Reply]:
         try:
             state = await _perform(client, execution_id, name, rest.strip())
         except (WrongUsage, InvalidRequest, Conflict, NotFound) as error:
-            yield CommandError(error.reason, error.message, ExitCode.OK).reply()
+            yield CommandError(error.reason, in_commands(error.message), ExitCode.OK).reply()
             continue
         except UnicodeEncodeError:
             yield CommandError("NOT_TEXT", "the line is not UTF-8 text", ExitCode.OK).reply()
             continue
-        yield _reply(state)
+        yield await _reply(client, state, name)
         if name == "detach":
             return
 
@@ -72,7 +73,7 @@ async def _perform(client: Client, execution_id: str, command: str, rest: str) -
         case "frame":
             return await client.debug(execution_id, frame_id=_number(rest))
         case "set":
-            return await client.debug(execution_id, set=_assignment(rest))
+            return await client.debug(execution_id, set=_assignment(rest), names=rest.split()[:1])
         case "drop":
             return await client.debug(execution_id, drop=rest.split())
         case _:
@@ -80,6 +81,9 @@ async def _perform(client: Client, execution_id: str, command: str, rest: str) -
 
 
 async def _move(client: Client, execution_id: str, action: DebugAction, count: int = 0) -> DebugResponse:
+    if action != "pause" and (await client.get(execution_id)).status == "failed":
+        problem = f"nothing ran, since the execution has failed; quit, and run `waypost resume {execution_id}`"
+        raise Conflict("EXECUTION_FAILED", problem)
     state = await client.debug(execution_id, action, count=count)
     if state.execution.status == "running":
         state.execution = await client.settle(state.execution, wait=_WAIT_SECONDS)
@@ -108,17 +112,20 @@ def _ask() -> str | None:
     return line.strip() if line else None
 
 
-def _reply(state: DebugResponse) -> Reply:
+async def _reply(client: Client, state: DebugResponse, command: str) -> Reply:
+    """Shows what the command is about. The first reply has no command, and shows everything."""
     lines = [f"Not set: {violation.path}: {violation.message}" for violation in state.rejected]
-    if (position := state.position) and not state.execution.ended:
+    if (position := state.position) and not state.execution.ended and command not in ("break", "detach"):
         verb = "Paused before" if state.execution.status == "paused" else "At"
         places = (position.graph and f"in {position.graph}", position.branch and f"branch {position.branch}")
         lines.append(" ".join(filter(None, (verb, position.node_id, *places, f"(frame {position.frame_id})"))))
         lines += (f"  {name} = {compact(value)}" for name, value in (state.variables or {}).items())
         lines += (f"  {name} is too large to show with the others" for name in state.omitted)
-    if state.breakpoints and state.breakpoints.node_ids:
-        lines.append(f"Breakpoints: {' '.join(state.breakpoints.node_ids)}")
+    breakpoints = " ".join(state.breakpoints.node_ids) if state.breakpoints else ""
+    if command == "break" or (breakpoints and not command):
+        lines.append(f"Breakpoints: {breakpoints or 'none'}")
     lines = list(map(one_line, lines))
-    if state.execution.status != "paused":
-        lines.append(narrate(state.execution, NextCommand()))
+    moved = command in ("", "step", "continue", "pause", "detach")
+    if state.execution.ended or (moved and state.execution.status != "paused"):
+        lines.append(narrate(state.execution, await advise(client, state.execution)))
     return Reply(state, "\n".join(lines))

@@ -7,8 +7,9 @@ import click
 import msgspec
 
 from waypost.cli.commands import local
-from waypost.cli.inputs import PATH, read_text
+from waypost.cli.inputs import PATH, read_json
 from waypost.cli.output import CommandError, ExitCode, Reply, indented, one_line
+from waypost.cli.wording import in_commands
 
 paths_argument = click.argument("paths", nargs=-1, required=True, type=PATH, help="Files, or folders of .json files.")
 policy_option = click.option("--policy", type=PATH, help="A JSON file that narrows what the workflow may do.")
@@ -40,7 +41,7 @@ class Outcome(msgspec.Struct):
     def lines(self) -> Iterator[str]:
         for issue in self.issues:
             node = issue.node_id and f"node {issue.node_id}"
-            yield ": ".join(filter(None, (self.file, issue.severity, node, issue.field, issue.message)))
+            yield ": ".join(filter(None, (self.file, issue.severity, node, issue.field, in_commands(issue.message))))
         stored = f"stored as {self.name}, version {self.version}"
         yield f"{self.file}: {'invalid' if not self.valid else stored if self.version else 'valid'}"
 
@@ -57,7 +58,7 @@ def validate(paths: Sequence[Path], policy: Path | None) -> Reply:
     """
     from waypost.definition.compiler import compile_workflow
 
-    policy_text = read_text(policy) if policy else ""
+    policy_text = read_json(policy) if policy else ""
     outcomes = find_files(paths)
     for path, text in read_files(outcomes):
         compiled = compile_workflow(text, policy_text)
@@ -92,7 +93,7 @@ def read_files(outcomes: dict[Path, Outcome]) -> Iterator[tuple[Path, str]]:
     """The text of each file that can be read. Any other gets the cause in its outcome."""
     for path, outcome in outcomes.items():
         try:
-            yield path, read_text(path)
+            yield path, read_json(path)
         except CommandError as error:
             outcome.refuse(error.message)
 

@@ -8,13 +8,14 @@ from typing import get_args
 import click
 
 from waypost import client as api
-from waypost.cli.advice import NextCommand, branch_option
+from waypost.cli.advice import NextCommand, advise, branch_option
 from waypost.cli.connection import remote
 from waypost.cli.debugger import converse
 from waypost.cli.inputs import COUNT, PATH, Seconds, json_argument, pairs
 from waypost.cli.narration import narrate, narrate_rejection
 from waypost.cli.output import CommandError, ExitCode, Reply, compact, one_line, table
 from waypost.cli.projects import find_project
+from waypost.cli.wording import in_commands
 from waypost.client import AnswerRejected, Client, Event, Execution, JsonText, Step
 from waypost.client.models import Status
 
@@ -67,7 +68,7 @@ async def start(
         request_id=request_id,
         wait=wait,
     )
-    return _reply(execution)
+    return await _reply(client, execution)
 
 
 @executions.command()
@@ -77,7 +78,7 @@ async def start(
 @remote
 async def current(client: Client, execution: str, branch: str, wait: float) -> Reply:
     """Show the open steps. It never advances the execution."""
-    return _reply(await client.current_step(execution, branch=branch, wait=wait), branch)
+    return await _reply(client, await client.current_step(execution, branch=branch, wait=wait), branch)
 
 
 @executions.command()
@@ -98,12 +99,11 @@ async def step(
     text = JsonText(json_argument(answer))
     step_id = step_id or (await _choose(client, execution, branch, ("agent", "materialize"))).id
     try:
-        return _reply(
-            await client.step(execution, step_id, text, teleport_to=teleport_to, branch=branch, wait=wait), branch
-        )
+        answered = await client.step(execution, step_id, text, teleport_to=teleport_to, branch=branch, wait=wait)
     except AnswerRejected as rejection:
         error = {"reason": rejection.reason, "message": rejection.message, "violations": rejection.violations}
-        return Reply({"error": error}, narrate_rejection(rejection), ExitCode.REFUSED)
+        return Reply({"error": error}, in_commands(narrate_rejection(rejection)), ExitCode.REFUSED)
+    return await _reply(client, answered, branch)
 
 
 @executions.command()
@@ -138,7 +138,9 @@ async def fetch(client: Client, execution: str, step_id: str, branch: str, into:
 async def approve(client: Client, execution: str, step_id: str, reject: bool, comment: str, wait: float) -> Reply:
     """Decide a lock. It needs an owner's key."""
     step_id = step_id or (await _choose(client, execution, "", ("lock",))).id
-    return _reply(await client.approve(execution, step_id, approved=not reject, comment=comment, wait=wait))
+    return await _reply(
+        client, await client.approve(execution, step_id, approved=not reject, comment=comment, wait=wait)
+    )
 
 
 @executions.command()
@@ -152,7 +154,9 @@ async def resume(client: Client, execution: str, version: int, teleport_to: str,
 
     The execution keeps its version: after `waypost put` of a corrected workflow, give --version.
     """
-    return _reply(await client.resume(execution, teleport_to=teleport_to, workflow_version=version, wait=wait))
+    return await _reply(
+        client, await client.resume(execution, teleport_to=teleport_to, workflow_version=version, wait=wait)
+    )
 
 
 @executions.command()
@@ -196,7 +200,7 @@ async def show(client: Client, execution: str) -> Reply:
     found = await client.get(execution)
     rows = ((each.frame_id, each.graph, each.node_id, each.branch) for each in found.positions)
     parts = (
-        narrate(found, NextCommand()),
+        narrate(found, await advise(client, found)),
         table(("FRAME", "GRAPH", "NODE", "BRANCH"), rows, ""),
         found.meters and f"Meters: {compact(found.meters)}",
     )
@@ -215,7 +219,7 @@ async def watch(client: Client, execution: str, after: int) -> AsyncIterator[Rep
     """
     async for event in client.watch(execution, after=after):
         yield Reply(event, _event_line(event))
-    yield _reply(await client.get(execution))
+    yield await _reply(client, await client.get(execution))
 
 
 @executions.command()
@@ -229,15 +233,18 @@ def debug(client: Client, execution: str) -> AsyncIterator[Reply]:
     return converse(client, execution)
 
 
-def _reply(execution: Execution, branch: str = "") -> Reply:
+async def _reply(client: Client, execution: Execution, branch: str = "") -> Reply:
     code = ExitCode.EXECUTION_STOPPED if execution.status in _STOPPED else ExitCode.OK
-    return Reply(execution, narrate(execution, NextCommand(branch)), code)
+    return Reply(execution, narrate(execution, await advise(client, execution, branch)), code)
 
 
 async def _choose(client: Client, execution_id: str, branch: str, kinds: tuple[str, ...], step_id: str = "") -> Step:
     """The open step with this id, or else the only one of these kinds."""
     found = []
+    advice = f"see `waypost current {execution_id}`"
     async for candidate in client.open_steps(execution_id, branch=branch):
+        if candidate.kind == "lock":
+            advice = f"a lock is, which an owner decides with `waypost approve {execution_id}`"
         if candidate.kind in kinds and step_id in ("", candidate.id):
             found.append(candidate)
             if step_id:
@@ -247,7 +254,7 @@ async def _choose(client: Client, execution_id: str, branch: str, kinds: tuple[s
     if not found:
         wanted = f"{' or '.join(kinds)} step{step_id and f' {step_id}'}"
         where = f" in the branch {branch}" if branch else ""
-        raise CommandError("STEP_NOT_OPEN", f"no {wanted} is open{where}; see `waypost current {execution_id}`")
+        raise CommandError("STEP_NOT_OPEN", f"no {wanted} is open{where}; {advice}")
     return found[0]
 
 

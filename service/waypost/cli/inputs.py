@@ -1,6 +1,7 @@
 """Reads what people give a command: numbers, durations, files, JSON and NAME=VALUE pairs."""
 
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import click
+import msgspec
 
 from waypost.cli.output import CommandError, WrongUsage
 
@@ -54,9 +56,25 @@ def read_text(path: Path) -> str:
     return text
 
 
+def read_json(path: Path) -> str:
+    """The server would take no text at all for an empty answer, or for no policy."""
+    if not (text := read_text(path)) or text.isspace():
+        raise CommandError("UNREADABLE_FILE", f"{'standard input' if str(path) == '-' else path} is empty")
+    return text
+
+
 def json_argument(argument: str) -> str:
     """JSON as it was typed, from `@FILE`, or from standard input for `-`. The server checks it."""
-    return read_text(Path(argument.removeprefix("@"))) if argument == "-" or argument.startswith("@") else argument
+    if argument == "-" or argument.startswith("@"):
+        return read_json(Path(argument.removeprefix("@")))
+    if argument and not argument.lstrip().startswith(("{", "[")):
+        try:
+            msgspec.json.decode(argument)
+        except msgspec.DecodeError:
+            example = """give a JSON object, such as '{"name": "value"}', or @FILE"""
+            advice = f"did you mean @{argument}?" if os.path.isfile(argument) else example
+            raise WrongUsage(f"{argument!r} is not JSON; {advice}") from None
+    return argument
 
 
 def pairs(option: str, items: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Commands for API keys."""
 
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -8,7 +9,7 @@ import click
 from waypost.cli.connection import Connection, remote, with_connection
 from waypost.cli.hosting import configured, data_dir_option, database_url_option
 from waypost.cli.inputs import INT32_MAX, duration
-from waypost.cli.output import Reply, WrongUsage, table
+from waypost.cli.output import Reply, WrongUsage, say, table
 from waypost.client import Client
 from waypost.client.models import Role
 
@@ -45,10 +46,13 @@ def create(
         if execution or branch or ttl:
             raise WrongUsage("--execution, --branch and --ttl do not go with --user")
         # No client is made: gRPC must not start before `waypost.hosting` is imported.
-        from waypost.hosting.admin import create_key
+        from waypost.hosting.admin import create_key, lacks_database
 
         with configured(data_dir=data_dir, database_url=database_url) as settings:
+            new = lacks_database(settings)
             secret = create_key(settings, user, role or "owner", name)
+        if new:
+            say(f"waypost: made a new database in {settings.data_dir}; the key works only with that one", sys.stderr)
         Reply({"secret": secret}, secret).show(connection.as_json)
         return
     if data_dir or database_url:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from waypost.cli.output import compact, one_line
+from waypost.cli.wording import in_commands
 from waypost.client import AnswerRejected, Execution, Step
 
 
@@ -32,7 +33,10 @@ def narrate_rejection(rejection: AnswerRejected) -> str:
 
 
 def _state(execution: Execution) -> Iterator[str]:
-    yield f"Execution {execution.id} ({one_line(execution.workflow)}): {execution.status.replace('_', ' ')}"
+    status = execution.status.replace("_", " ")
+    if execution.status == "running" and execution.awaited_stages:
+        status += f", waiting for a worker of {', '.join(execution.awaited_stages)}"
+    yield one_line(f"Execution {execution.id} ({execution.workflow}): {status}")
     if execution.replayed:
         yield "That answer had been accepted before."
     for notification in execution.notifications:
@@ -40,7 +44,9 @@ def _state(execution: Execution) -> Iterator[str]:
     for warning in execution.warnings:
         yield f"Warning: {warning}"
     if error := execution.error:
-        yield f"Error at {error.node_id}: {error.name}: {error.message}"
+        # Other errors may be wholly a user's text.
+        message = in_commands(error.message) if error.name == "WorkspaceError" else error.message
+        yield f"Error at {error.node_id}: {error.name}: {message}"
     if execution.result is not None:
         yield f"Result: {compact(execution.result)}"
     if execution.artifacts:

@@ -6,7 +6,8 @@ from typing import get_args
 import click
 
 from waypost.cli.connection import remote
-from waypost.cli.output import CommandError, ExitCode, Reply, one_line, table
+from waypost.cli.output import CommandError, ExitCode, Reply, WrongUsage, one_line, table
+from waypost.cli.wording import in_commands
 from waypost.client import Client, Permissions, Project
 from waypost.client.models import ContainerState, ProjectMode
 
@@ -95,12 +96,15 @@ async def report(client: Client, project: str, state: ContainerState, reason: st
 
 @projects.command()
 @_project
-@click.option("--mode", type=_MODE, required=True, help="The new mode.")
+@click.option("--mode", type=_MODE, help="The new mode. By default the present one.")
 @_path
 @remote
-async def convert(client: Client, project: str, mode: ProjectMode, path: str) -> Reply:
+async def convert(client: Client, project: str, mode: ProjectMode | None, path: str) -> Reply:
     """Change the mode or the folder. Only permissions.json moves."""
-    converted = await client.projects.convert(await find_project(client, project), mode, path)
+    if not (mode or path):
+        raise WrongUsage("give --mode, --path or both")
+    project_id = await find_project(client, project)
+    converted = await client.projects.convert(project_id, mode or (await client.projects.get(project_id)).mode, path)
     left = converted.previous_root and f"\nIts other files stay in {converted.previous_root}."
     return Reply(converted, _describe(converted.project) + left)
 
@@ -128,6 +132,8 @@ async def permissions(
     """Show the project's permissions, or add and remove rules."""
     project_id = await find_project(client, project)
     rules = await client.projects.get_permissions(project_id)
+    if absent := set(remove).difference(rules.allow, rules.deny, rules.ask):
+        raise CommandError("RULE_NOT_FOUND", f"there is no rule {min(absent)!r}; nothing changed", ExitCode.NOT_FOUND)
 
     def edited(old: list[str], added: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*(rule for rule in old if rule not in remove), *added]))
@@ -151,6 +157,6 @@ def _describe(project: Project) -> str:
         project.workspace_status,
         project.image and f"Image: {project.image}",
         container and container.state and f"Container: {container.state} {container.reason}".rstrip(),
-        failure and f"{failure.reason}: {failure.message}",
+        failure and f"{failure.reason}: {in_commands(failure.message)}",
     )
     return "\n".join(one_line(line) for line in lines if line)

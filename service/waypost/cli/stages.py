@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from waypost.cli.connection import remote
-from waypost.cli.inputs import INT32_MAX, Seconds, pairs
+from waypost.cli.inputs import Seconds, pairs
 from waypost.cli.output import Reply, table
 from waypost.client import Client, Stage, StageArgument
 
@@ -29,7 +29,7 @@ _name = click.argument("name", help="The name that a `stage` node gives.")
 )
 @click.option(
     "--max-deliveries",
-    type=click.IntRange(1, INT32_MAX),
+    type=click.IntRange(1, 100),
     default=3,
     show_default=True,
     help="How often a task is handed out.",
@@ -72,10 +72,7 @@ async def register(
 async def list_stages(client: Client) -> Reply:
     """List registered stages."""
     found = [stage async for stage in client.stages.list()]
-    rows = (
-        (each.name, ", ".join(sorted(each.arguments)), ", ".join(sorted(each.outputs)), each.description)
-        for each in found
-    )
+    rows = map(_row, found)
     return Reply(found, table(("NAME", "ARGUMENTS", "OUTPUTS", "DESCRIPTION"), rows, "No stages are registered."))
 
 
@@ -86,3 +83,11 @@ async def delete(client: Client, name: str) -> Reply:
     """Remove a stage. Workflows that are stored keep it."""
     await client.stages.delete(name)
     return Reply({"deleted": name}, f"Deleted {name}.")
+
+
+def _row(stage: Stage) -> tuple[str, ...]:
+    arguments = (
+        f"{name}={each.type or 'any'}{'' if each.required else ' (optional)'}" for name, each in stage.arguments.items()
+    )
+    outputs = (f"{name}={kind or 'any'}" for name, kind in stage.outputs.items())
+    return stage.name, ", ".join(sorted(arguments)), ", ".join(sorted(outputs)), stage.description

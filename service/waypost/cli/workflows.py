@@ -9,7 +9,7 @@ import msgspec
 
 from waypost.cli.connection import remote
 from waypost.cli.definitions import Outcome, find_files, paths_argument, policy_option, read_files, report, validate
-from waypost.cli.inputs import COUNT, read_text
+from waypost.cli.inputs import COUNT, read_json
 from waypost.cli.output import CommandError, Reply, WrongUsage, compact, indented, table
 from waypost.client import Client, InvalidRequest
 
@@ -29,7 +29,7 @@ async def put(client: Client, paths: Sequence[Path], name: str, policy: Path | N
     Each is named by its `slug`, or else by its file. An unchanged file keeps its version, and running executions keep
     theirs.
     """
-    policy_text = read_text(policy) if policy else ""
+    policy_text = read_json(policy) if policy else ""
     outcomes = find_files(paths)
     for wanted, (path, text) in _named(outcomes, name).items():
         outcome = outcomes[path]
@@ -97,7 +97,7 @@ async def graph(client: Client, workflow: str, execution: str, policy: Path | No
         workflow, version = run.workflow, run.workflow_version
         marked = {(position.graph, position.node_id) for position in run.positions}
     if not execution and _is_file(workflow):
-        compiled = compile_workflow(read_text(Path(workflow)), read_text(policy) if policy else "")
+        compiled = compile_workflow(read_json(Path(workflow)), read_json(policy) if policy else "")
     else:
         stored = await client.workflows.get(workflow, version)
         compiled = compile_workflow(compact(stored.definition), compact(stored.policy) if stored.policy else "")
