@@ -79,7 +79,7 @@ class Gateway:
                 first = await _next(call)
                 if first is None:
                     raise _WrongSize
-                if len(first.chunk) == first.size <= _SMALL:
+                if first.size <= _SMALL and len(first.chunk) == first.size:
                     await _finish(call)
                     return web.Response(body=first.chunk, headers=_HEADERS)
             return await self._relay(request, call, first)

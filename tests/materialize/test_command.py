@@ -40,7 +40,7 @@ def test_any_destination_reaches_sh_as_one_word(destination):
 )
 def test_the_files_land_in_the_folder_that_mkdir_made(tmp_path, destination, folder):
     archive = tmp_path / "archive.tar"
-    archive.write_bytes(build_archive([File("d/f", b"body")]))
+    archive.write_bytes(b"".join(build_archive([File("d/f", b"body")])))
     line = command(resolve_destination(destination, None), archive.as_uri())
     subprocess.run(["sh", "-c", line], cwd=tmp_path, check=True, env=os.environ | {"HOME": str(tmp_path / "home")})
     assert (tmp_path / folder / "d/f").read_bytes() == b"body"

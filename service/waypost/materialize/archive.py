@@ -4,21 +4,28 @@ import tarfile
 from collections.abc import Sequence
 from functools import lru_cache
 
+from waypost.languages.values import KIB
 from waypost.materialize.files import File
 
 # Fixed, so that equal content gives equal bytes. Not zero, which GNU tar warns of and zip cannot store.
 _MODIFIED = 946_684_800  # 2000-01-01
+_CHUNK_BYTES = 512 * KIB
 
 
-def build_archive(files: Sequence[File]) -> bytes:
-    """Regular files in the order given, with no entries for directories."""
-    pieces = []
+def build_archive(files: Sequence[File]) -> list[bytes]:
+    """Regular files in the order given, with no entries for directories. It comes in chunks of whole files, each
+    below 2 MiB, since a large archive would take longer to join and cut again than to render."""
+    chunks, pieces, size, sent = [], list[bytes](), 0, 0
     for file in files:
-        size = len(file.content)
+        if size - sent >= _CHUNK_BYTES:
+            chunks.append(b"".join(pieces))
+            pieces, sent = [], size
         # TarFile would copy each body twice more, 16 KiB at a time.
-        pieces += [_header(file.path, size), file.content, bytes(-size % tarfile.BLOCKSIZE)]
-    pieces.append(bytes(2 * tarfile.BLOCKSIZE))
-    return b"".join([*pieces, bytes(-sum(map(len, pieces)) % tarfile.RECORDSIZE)])
+        entry = (_header(file.path, len(file.content)), file.content, bytes(-len(file.content) % tarfile.BLOCKSIZE))
+        pieces += entry
+        size += sum(map(len, entry))
+    end = 2 * tarfile.BLOCKSIZE
+    return [*chunks, b"".join([*pieces, bytes(end + -(size + end) % tarfile.RECORDSIZE)])]
 
 
 @lru_cache(1024)

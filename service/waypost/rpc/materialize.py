@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 
-from waypost.languages.values import MIB
 from waypost.rpc.calls import NO_KEY, STEPPERS, Call, Handlers
 from waypost.v1 import materialize_pb2 as pb
 
@@ -18,5 +17,5 @@ async def get_files(call: Call, it: pb.GetFilesRequest) -> pb.GetFilesResponse:
 @handlers.serve("StreamArchive", NO_KEY)
 async def stream_archive(call: Call, it: pb.StreamArchiveRequest) -> AsyncIterator[pb.StreamArchiveResponse]:
     async with call.runtime.deliveries.archive(it.token, call.holding) as archive:
-        for offset in range(0, len(archive), MIB):
-            yield pb.StreamArchiveResponse(chunk=archive[offset : offset + MIB], size=0 if offset else len(archive))
+        for number, chunk in enumerate(archive.chunks):
+            yield pb.StreamArchiveResponse(chunk=chunk, size=0 if number else archive.size)

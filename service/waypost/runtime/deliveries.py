@@ -1,9 +1,9 @@
 """Serves a materialize step's files, as an archive or into an agent's context. Both routes check the same grant."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
+from operator import attrgetter
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -21,10 +21,10 @@ from waypost.materialize.files import MAX_CONTEXT_BYTES, File
 from waypost.nodes.materialize import Materialize
 from waypost.runtime import notes
 from waypost.runtime.copies import Copy
-from waypost.runtime.executor import BURST_SECONDS, Executor
+from waypost.runtime.executor import Executor
 from waypost.runtime.keys import Caller
 from waypost.runtime.sessions import own_id
-from waypost.runtime.turns import Gathering
+from waypost.runtime.turns import Bursts, Gathering
 from waypost.runtime.views import token_execution, token_hash
 from waypost.runtime.workflows import Workflows
 from waypost.store import grants
@@ -43,19 +43,23 @@ class _Visit(Struct):
     variables: dict[str, Json]
 
 
+class Archive(Struct):
+    chunks: list[bytes]
+    size: int
+    version_id: int
+    """That its files came from."""
+
+
 class Deliveries:
     def __init__(self, db: Database, executor: Executor, workflows: Workflows, notes: notes.Notes) -> None:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
-        self._turn, self._gathering = asyncio.Lock(), Gathering()
-        self._burst_ends = 0.0
-        self._recent: LRUCache[tuple[UUID, str, int, int | None], tuple[bytes, int]] = LRUCache(
-            _RECENT_BYTES, lambda entry: len(entry[0])
-        )
+        self._gathering, self._bursts = Gathering(), Bursts()
+        self._recent: LRUCache[tuple[UUID, str, int, int | None], Archive] = LRUCache(_RECENT_BYTES, attrgetter("size"))
         """Archives that depend only on their step and a version. Downloads of one URL share the bytes."""
 
     @asynccontextmanager
-    async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[bytes]:
+    async def archive(self, token: str, room: Callable[[int], AbstractContextManager[None]]) -> AsyncIterator[Archive]:
         """`room` holds space for so many bytes, or refuses: then the files were not served."""
         if (id := token_execution(token)) is None:
             raise _invalid_token()
@@ -65,22 +69,22 @@ class Deliveries:
             grant = await self._checks.submit((id, token_hash(token)))
             if not grant or not (visit := await self._visit(id, grant)):
                 raise _invalid_token()
-            archive, version_id = await self._pack(id, grant, visit)
-            with room(len(archive)):
-                await self._mark(id, grant, version_id)
+            archive = await self._pack(id, grant, visit)
+            with room(archive.size):
+                await self._mark(id, grant, archive.version_id)
                 yield archive
         finally:
             self._gathering.leave()
 
-    async def _pack(self, id: UUID, grant: LiveGrant, visit: _Visit) -> tuple[bytes, int]:
-        """The archive, and the version that it came from."""
+    async def _pack(self, id: UUID, grant: LiveGrant, visit: _Visit) -> Archive:
         key = (id, grant.step_id, grant.step_revision, grant.current_version_id)
-        if (entry := self._recent.get(key)) is None:
+        if (archive := self._recent.get(key)) is None:
             files, version_id, used_notes = await self._render(grant, visit)
-            entry = build_archive(files), version_id
+            chunks = build_archive(files)
+            archive = Archive(chunks, sum(map(len, chunks)), version_id)
             if not used_notes:
-                self._recent[key] = entry
-        return entry
+                self._recent[key] = archive
+        return archive
 
     async def files(self, caller: Caller, execution_id: str, step_id: str) -> list[File]:
         try:
@@ -128,12 +132,8 @@ class Deliveries:
         graph, node = _counterpart(current, visit)
 
         async def render(note: NoteReader) -> list[File]:
-            async with self._turn:
-                # However many grants were checked together, their files keep the event loop for only a burst.
-                if self._db.now() > self._burst_ends:
-                    await asyncio.sleep(0)
-                    self._burst_ends = self._db.now() + BURST_SECONDS
-                return node.files.render(_scope(visit, graph, note))
+            await self._bursts.enter()
+            return node.files.render(_scope(visit, graph, note))
 
         try:
             try:

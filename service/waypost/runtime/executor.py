@@ -17,7 +17,7 @@ from waypost.engine.world import Need, Notes, Question, World
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import MIB
 from waypost.runtime.copies import Copies, Copy
-from waypost.runtime.turns import Gathering, Lanes
+from waypost.runtime.turns import BURST_SECONDS, Gathering, Lanes
 from waypost.runtime.views import Lens, View, look
 from waypost.store import grants
 from waypost.store.commits import Committer, Identity, Write
@@ -29,10 +29,8 @@ log = structlog.get_logger()
 
 _Outcome = TypeVar("_Outcome")
 
-BURST_SECONDS = 0.002
-"""The longest that automatic work keeps the event loop."""
 SLICE_SECONDS = 0.05
-"""The longest that it runs without a commit."""
+"""The longest that automatic work runs without a commit."""
 _LONG_SLICE_SECONDS = 2.0
 """A slice that has read notes runs on, so that a write that follows from the read commits with it. So does one of a
 few nodes, so that a stall of the machine does not send a caller away without the next step."""

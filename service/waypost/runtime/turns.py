@@ -1,6 +1,7 @@
 """Ways for calls to wait: for their turn, for company, for a worker thread, and for news."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ from waypost.errors import Reason, Refusal
 _Key = TypeVar("_Key", bound=Hashable)
 _Result = TypeVar("_Result")
 _Levels = Callable[[Sequence[_Key]], Awaitable[Mapping[_Key, int]]]
+BURST_SECONDS = 0.002
+"""The longest that work of one kind keeps the event loop."""
 _RECENT_CALLS, _LARGEST_GROUP = 64, 16
 _LOAD_CALLS, _LOAD_SECONDS = 12, 0.03
 """Fewer calls than this in so long is no load, and none waits for another."""
@@ -61,7 +64,7 @@ class Gathering:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
+        self._recent: deque[tuple[float, UUID]] = deque(maxlen=_RECENT_CALLS)
         self._group: list[asyncio.Future[None]] = []
         self._alarm: asyncio.TimerHandle | None = None
         self._wanted, self._most, self._present = 2, 8, 0
@@ -71,7 +74,7 @@ class Gathering:
         recent, now = self._recent, self._loop.time()
         is_alone = not self._present  # One caller that goes from execution to execution is no crowd.
         self._present += 1
-        recent.append((now, execution_id.int))
+        recent.append((now, execution_id))
         if not self._group:
             if is_alone or len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
                 return None
@@ -99,6 +102,23 @@ class Gathering:
         for turn in group:
             if not turn.done():
                 turn.set_result(None)
+
+
+class Bursts:
+    """However many calls go on together, their work takes only a burst from each turn of the event loop."""
+
+    def __init__(self) -> None:
+        self._ends = 0.0
+
+    async def enter(self) -> None:
+        while 0 < self._ends < time.monotonic():  # noqa: ASYNC110 (it waits for the next turn, and for no event)
+            await asyncio.sleep(0)
+        if not self._ends:
+            self._ends = time.monotonic() + BURST_SECONDS
+            asyncio.get_running_loop().call_soon(self._end)
+
+    def _end(self) -> None:
+        self._ends = 0.0
 
 
 class Workshop:
