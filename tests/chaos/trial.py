@@ -16,7 +16,7 @@ from tests.support.relay import database_relay, service_relay
 from tests.support.servers import ServerProcess
 from tests.support.users import User
 from tests.support.waiting import eventually
-from waypost.rpc.server import create_first_key
+from waypost.hosting.admin import create_first_key
 
 AGENTS, WORKERS = 32, 6
 

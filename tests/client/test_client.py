@@ -141,7 +141,8 @@ async def test_tls_works_and_an_unknown_authority_is_refused(server, user, tmp_p
         address = f"tls://localhost:{secure.settings.grpc_port}"
         async with Client(address, user.key, ca_file=files.root) as client:
             assert (await client.notes.save("a", "text")).version == 1
-        async with Client(address, user.key, connect_timeout=0.5) as client:
+        # Of a name with two addresses, gRPC reports whichever failed last.
+        async with Client(address.replace("localhost", "127.0.0.1"), user.key, connect_timeout=0.5) as client:
             with pytest.raises(Unavailable, match=r"(?i)handshake|certificate"):
                 await client.notes.get("a")
 

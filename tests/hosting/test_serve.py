@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
@@ -112,6 +113,14 @@ async def test_workers_are_replaced_share_their_metrics_and_die_with_their_paren
         await server.start()
         assert await server.stop() == 0
         assert all(map(is_free, ports))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's scheduler")
+async def test_only_grpcs_poller_is_a_batch_thread(postgres):
+    async with ServerProcess(await postgres.create_database()) as server:
+        threads = map(int, os.listdir(f"/proc/{server.process.pid}/task"))
+        [poller] = [it for it in threads if os.sched_getscheduler(it) == os.SCHED_BATCH]
+        assert poller != server.process.pid
 
 
 async def test_health_and_metrics_have_a_port_of_their_own(server):

@@ -16,7 +16,7 @@ from tests.support.connections import connected, through_pgbouncer
 from tests.support.scenes import METHODS, Scene
 from tests.support.servers import start_server
 from tests.support.users import Refused, User, new_user, outcome
-from waypost.rpc.server import create_first_key, prune
+from waypost.hosting.admin import create_first_key, prune_ended
 from waypost.settings import StartupError
 
 
@@ -40,7 +40,7 @@ async def test_racing_agents_workers_downloads_and_a_stream_lose_nothing(url):
     assert ledger.problems == []
     assert {record.flow for record in ledger.records.values()} == FLOWS.keys()
     assert ledger.counts["calls repeated"] == 0
-    assert await prune(url, timedelta(0)) == ledger.counts["executions"] == 16
+    assert await prune_ended(url, timedelta(0)) == ledger.counts["executions"] == 16
 
 
 async def test_every_call_works(url, tmp_path):

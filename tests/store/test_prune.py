@@ -11,7 +11,7 @@ from tests.support.flows import ask, declare, deliver, each, fail, pipeline, sta
 from tests.support.servers import WAYPOST, start_server
 from tests.support.users import status
 from tests.support.waiting import eventually
-from waypost.rpc.server import prune
+from waypost.hosting.admin import prune_ended
 
 FILE = {"variableRegistry": {"body": declare("string", default="text")}}
 
@@ -82,8 +82,8 @@ async def test_prune_goes_through_more_executions_than_one_statement_takes(user,
     ending, waiting = await user.put(pipeline(terminal())), await user.put(pipeline(ask(), terminal()))
     for name, count in ((waiting, 110), (ending, 120)):
         await asyncio.gather(*(user.start(name) for _ in range(count)))
-    assert await prune(user.server.database_url, timedelta(days=1)) == 0
-    assert await prune(user.server.database_url, timedelta(0)) == 120
+    assert await prune_ended(user.server.database_url, timedelta(days=1)) == 0
+    assert await prune_ended(user.server.database_url, timedelta(0)) == 120
     assert dict(await db.fetch("select status, count(*) from executions group by 1")) == {"waiting": 110}
 
 

@@ -98,8 +98,6 @@ class ServerProcess:
 
     async def create_key(self, user, role="owner"):
         """Straight in the database if its URL is known, which saves starting a process."""
-        from waypost.rpc.server import create_first_key
-
         if self.database_url:
             return await create_first_key(self.database_url, user, role)
         return await self.create_key_by_command(user, role)

@@ -7,15 +7,18 @@ import uvloop
 
 from waypost.hosting.cluster import embedded_database, has_cluster
 from waypost.hosting.logs import configure_logs
-from waypost.rpc import server
+from waypost.runtime.assembly import opened
+from waypost.runtime.keys import Keys
 from waypost.settings import Settings, StartupError
+from waypost.store import executions
+from waypost.store.database import Database
 
 
 def create_key(settings: Settings, user: str, role: str, name: str = "") -> str:
     """Returns the secret of a new key. The user is made if there is none."""
     configure_logs(settings)
     with _database(settings) as url:
-        return uvloop.run(server.create_first_key(url, user, role, name))
+        return uvloop.run(create_first_key(url, user, role, name))
 
 
 def prune(settings: Settings, older_than: timedelta) -> int:
@@ -24,7 +27,17 @@ def prune(settings: Settings, older_than: timedelta) -> int:
         raise StartupError(f"there is no database in {settings.data_dir}; check --data-dir, or give --database-url")
     configure_logs(settings)
     with _database(settings) as url:
-        return uvloop.run(server.prune(url, older_than))
+        return uvloop.run(prune_ended(url, older_than))
+
+
+async def create_first_key(database_url: str, user: str, role: str, name: str = "") -> str:
+    async with opened(Database(database_url, pooler=True)) as db:
+        return await Keys(db).create_first(user, role, name)
+
+
+async def prune_ended(database_url: str, older_than: timedelta) -> int:
+    async with opened(Database(database_url, pooler=True, patient=True)) as db:
+        return await executions.prune(db, older_than)
 
 
 def lacks_database(settings: Settings) -> bool:

@@ -1,26 +1,25 @@
 """Starts and stops one replica of the service."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from waypost.definition.policy import parse_ceiling
-from waypost.errors import Refusal
 from waypost.languages.faults import SourceError
 from waypost.languages.values import MIB
 from waypost.rpc import keys, materialize, notes, projects, sessions, tasks, workflows
 from waypost.rpc.door import Door
-from waypost.runtime.assembly import Runtime
-from waypost.runtime.keys import Keys
+from waypost.runtime.assembly import Runtime, opened
 from waypost.runtime.projects import Projects
 from waypost.settings import Settings, StartupError, address
-from waypost.store import executions, schema
 from waypost.store.database import Database
 
 SERVICES = [it.handlers for it in (keys, materialize, notes, projects, sessions, tasks, workflows)]
@@ -58,7 +57,7 @@ async def running_service(
         raise StartupError(f"WAYPOST_CEILING: {problem}") from None
     async with AsyncExitStack() as stack:
         db = Database(database_url, pool_size=settings.pool_size, pooler=settings.pooler)
-        await stack.enter_async_context(_database(db))
+        await stack.enter_async_context(opened(db))
         try:
             folders = Projects(db, settings.projects_base, settings.projects_root, settings.data_dir)
         except ValueError as problem:
@@ -69,7 +68,7 @@ async def running_service(
         limits = [
             (f"grpc.server.max_pending_requests{hard}", 2 * settings.max_calls + 1000) for hard in ("", "_hard_limit")
         ]
-        server = grpc.aio.server(options=[*_OPTIONS, *limits, ("grpc.so_reuseport", int(reuse_port))])
+        server = new_server([*_OPTIONS, *limits, ("grpc.so_reuseport", int(reuse_port))])
         server.add_generic_rpc_handlers(list(map(Door(runtime, settings.max_calls).guard, SERVICES)))
         services = [it.service.full_name for it in SERVICES]
         checks = health.aio.HealthServicer()
@@ -86,27 +85,16 @@ async def running_service(
             await asyncio.gather(server.stop(_DRAIN_SECONDS), runtime.drain())
 
 
-async def create_first_key(database_url: str, user: str, role: str, name: str = "") -> str:
-    async with _database(Database(database_url, pooler=True)) as db:
-        return await Keys(db).create_first(user, role, name)
-
-
-async def prune(database_url: str, older_than: timedelta) -> int:
-    async with _database(Database(database_url, pooler=True, patient=True)) as db:
-        return await executions.prune(db, older_than)
-
-
-@asynccontextmanager
-async def _database(db: Database) -> AsyncIterator[Database]:
-    try:
-        try:
-            await schema.prepare(db)
-            await db.open()
-        except (schema.Unusable, Refusal) as problem:
-            raise StartupError(str(problem)) from None
-        yield db
-    finally:
-        await db.close()
+def new_server(options: Sequence[tuple[str, int]] = ()) -> grpc.aio.Server:
+    """gRPC starts a thread that passes each event to the loop. Linux would let it interrupt the loop for every one,
+    four times a call, which costs a busy server an eighth of its rate. As a batch thread it waits its turn."""
+    others = threading.enumerate()
+    server = grpc.aio.server(options=options)
+    if sys.platform == "linux":
+        for poller in set(threading.enumerate()).difference(others):
+            with suppress(OSError):  # A sandbox may forbid it.
+                os.sched_setscheduler(poller.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
+    return server
 
 
 def _listen(server: grpc.aio.Server, settings: Settings) -> int:

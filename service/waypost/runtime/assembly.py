@@ -1,12 +1,15 @@
 """Puts one replica's runtime together."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from waypost.engine import world
 from waypost.engine.policy import Policy
+from waypost.errors import Refusal
 from waypost.runtime.copies import Copies
 from waypost.runtime.deliveries import Deliveries
 from waypost.runtime.events import Events
@@ -19,7 +22,8 @@ from waypost.runtime.sessions import Sessions
 from waypost.runtime.tasks import Tasks
 from waypost.runtime.turns import Signals
 from waypost.runtime.workflows import Workflows
-from waypost.store import executions, grants, tasks
+from waypost.settings import StartupError
+from waypost.store import executions, grants, schema, tasks
 from waypost.store.commits import Identity, Write
 from waypost.store.database import Database
 
@@ -71,3 +75,17 @@ class Runtime:
         if opened := write.changes.opened_tasks:
             for stage, count in Counter(task.stage for task in opened.values()).items():
                 self._offers.raise_to((identity.user_id, stage), 1, count)
+
+
+@asynccontextmanager
+async def opened(db: Database) -> AsyncIterator[Database]:
+    """Migrated and connected. Raises StartupError."""
+    try:
+        try:
+            await schema.prepare(db)
+            await db.open()
+        except (schema.Unusable, Refusal) as problem:
+            raise StartupError(str(problem)) from None
+        yield db
+    finally:
+        await db.close()
