@@ -106,3 +106,17 @@ def test_a_map_in_a_cycle_runs_its_body_on_every_round():
     loop = each("fan", "vars.xs + [1]", "set", collect={"x": "xs"})
     definition = pipeline(loop, again, extra=[assign("set", "x", "vars.item * 2"), terminal("xs")])
     assert Machine(definition, {"xs": []}, {"allow_cycles": True}).artifacts == {"xs": [8, 4, 2]}
+
+
+def test_a_wide_parallel_map_runs_quick_items_in_order_in_one_frame():
+    machine = Machine(looping("vars.xs", assign("set", "x", "1"), mode="parallel"), {"xs": [0] * 200})
+    assert indexes(machine, "map_item_completed") == list(range(200))
+    assert machine.state.head.frames == 2
+
+
+@pytest.mark.parametrize("first_to_wait", [0, 1, 150])
+def test_in_a_wide_parallel_map_an_item_that_waits_holds_up_no_other(first_to_wait):
+    test = {"id": "test", "type": "condition", "condition": f"vars.item >= {first_to_wait}", "then": "ask"}
+    loop = each("fan", "vars.xs", "test", mode="parallel")
+    machine = Machine(pipeline(loop, extra=[test, ask(directive="{{item}}")]), {"xs": list(range(200))})
+    assert machine.directives == [str(item) for item in range(first_to_wait, 200)]

@@ -136,9 +136,9 @@ class Machine:
         self.tasks = {
             id: task for id, task in (self.tasks | changes.opened_tasks).items() if id not in changes.closed_tasks
         }
-        for type, origin, node, payload in storage.decode_events(changes.events):
-            if type != "checkpoint":
-                self.events.append((type, origin, node, msgspec.json.decode(payload)))
+        for it in storage.decode_events(changes.events):
+            if it.type != "checkpoint":
+                self.events.append((it.type, it.origin, it.node, msgspec.json.decode(it.payload)))
         if self.reload:
             old, self.state = self.state, State(ID, "ann", self.state.workflow, DEFAULT_CEILING)
             self.state.callees = old.callees

@@ -15,8 +15,8 @@ from waypost.engine.world import World
 from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
 
-Event: TypeAlias = tuple[str, Origin, str, Json]
-"""Type, origin, node id, and a payload that encodes as an object."""
+Event: TypeAlias = tuple[str, Origin, str, Json] | tuple[str]
+"""Type, origin, node id, and a payload that encodes as an object. A type alone repeats the rest of the last."""
 
 MAX_WARNINGS = 20
 _TURN = 64  # A frame that never waits gives way after this many nodes.

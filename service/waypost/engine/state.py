@@ -225,7 +225,8 @@ class State:
             if wait.kind in STEPS:
                 key = (frame.place.order, id)
                 insort(self.open, key)
-                insort(self._open_by_branch, (f"{branch}/", key))
+                if branch:
+                    insort(self._open_by_branch, (f"{branch}/", key))
             else:
                 self.working.add(id)
                 if wait.kind in SLOT_HOLDERS:
@@ -252,7 +253,8 @@ class State:
             if wait.kind in STEPS:
                 key = (frame.place.order, id)
                 del self.open[bisect_left(self.open, key)]
-                del self._open_by_branch[bisect_left(self._open_by_branch, (f"{branch}/", key))]
+                if branch:
+                    del self._open_by_branch[bisect_left(self._open_by_branch, (f"{branch}/", key))]
             else:
                 self.working.remove(id)
                 self.slots.discard(id)

@@ -2,6 +2,7 @@
 variables. A commit writes the head and the parts that changed; a stale copy catches up from the same parts."""
 
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
@@ -51,6 +52,13 @@ class Top(Struct):
     root: _Frame | None
 
 
+class StoredEvent(Struct, array_like=True, gc=False):
+    type: str
+    origin: Origin = Origin()
+    node: str = ""
+    payload: msgspec.Raw = msgspec.Raw()
+
+
 class Changes(Struct):
     top: bytes
     events: bytearray
@@ -75,9 +83,17 @@ class Changes(Struct):
 
 
 decode_top = msgspec.json.Decoder(Top).decode
-decode_events = msgspec.json.Decoder(list[tuple[str, Origin, str, msgspec.Raw]]).decode
+_decode_events = msgspec.json.Decoder(list[StoredEvent]).decode
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 _decode_page = msgspec.json.Decoder(Page).decode
+
+
+def decode_events(text: bytes) -> list[StoredEvent]:
+    events = _decode_events(text)
+    for last, event in pairwise(events):
+        if not event.payload:
+            event.origin, event.node, event.payload = last.origin, last.node, last.payload
+    return events
 
 
 def has_parts(state: State) -> bool:

@@ -143,11 +143,9 @@ class WorkflowNode(Node, Generic[_Fields]):
             if name in checks and (problem := checks[name](value)):
                 raise Fault("TypeCheckError", f"{self.id}: {problem}")
 
-    def write(self, frame: Frame, writes: dict[str, Json], drops: Collection[str] = ()) -> None:
+    def write(self, frame: Frame, writes: dict[str, Json]) -> None:
         """Write what is already checked, then `expose`: all of it, or nothing."""
-        if self.expose:
-            writes = self.exposed(frame, writes, drops)
-        frame.vars.update(writes, drops)
+        frame.vars.update(self.exposed(frame, writes) if self.expose else writes)
 
     def exposed(self, frame: Frame, writes: dict[str, Json], drops: Collection[str] = ()) -> dict[str, Json]:
         writes, values = dict(writes), frame.vars.values

@@ -20,7 +20,9 @@ from waypost.nodes.site import Site
 
 _ITEMS = "items"  # In `results`, beside an entry for the index of each iteration that has ended.
 _RESULTS_LIMIT = 4 * MAX_VALUE_BYTES
-_BATCH = 32  # Iterations are launched a few at a time, so a wide map of quick ones never holds many frames.
+_BATCH = 32
+"""A wider parallel map begins with one frame, and gains so many whenever those that it has do not keep up. So quick
+iterations share a few frames, and those that wait all get their own."""
 
 
 class MapFields(BlockFields, kw_only=True):
@@ -89,7 +91,8 @@ class Map(Block[MapFields]):
         assert progress
         if not self.in_turn and progress.launched < progress.total:
             if progress.launched == progress.seen or not progress.live:  # Or else the frames it has are keeping up.
-                for _ in range(min(_BATCH, progress.total - progress.launched)):
+                is_trial = not progress.launched and progress.total > _BATCH
+                for _ in range(1 if is_trial else min(_BATCH, progress.total - progress.launched)):
                     self._launch(run, frame, progress)
             progress.seen = progress.launched
             run.state.shift(frame, RESUME)
@@ -124,7 +127,7 @@ class Map(Block[MapFields]):
                 raise too_large()
             results.carry(str(index), collected)
         if progress.launched < progress.total and not progress.to_retry:
-            run.respawn(owner, child, progress.launched, self.body, self.in_turn)
+            run.respawn(owner, child, progress.launched, self.body, self.in_turn or progress.live == 1)
             self._begin(run, owner, progress, results, child)
         else:
             run.state.remove(child)

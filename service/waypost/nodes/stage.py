@@ -117,9 +117,7 @@ class Stage(WorkflowNode[StageFields]):
             raise self._failed(run, frame, fault) from None
         if type(output) is not dict:
             return self._take_effect(run, frame, output)
-        origin, emit = frame.place.origin, run.events.append
-        emit(("stage_started", origin, self.id, self.named))
-        emit(("stage_completed", origin, self.id, self.named))
+        run.events.extend((("stage_started", frame.place.origin, self.id, self.named), ("stage_completed",)))
         return self._store(frame, output)
 
     def _store(self, frame: Frame, output: dict[str, Json]) -> Next:
@@ -128,7 +126,7 @@ class Stage(WorkflowNode[StageFields]):
             self.check(writes)
         if self.consume:
             writes = {name: value for name, value in writes.items() if name not in self.consume}
-        self.write(frame, writes, self.consume)
+        frame.vars.update(self.exposed(frame, writes, self.consume) if self.expose else writes, self.consume)
         return self.next
 
     def _failed(self, run: Run, frame: Frame, fault: Fault) -> Fault:

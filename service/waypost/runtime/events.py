@@ -122,9 +122,9 @@ def _with_cursors(commits: Sequence[Commit], start: _Cursor, types: set[str]) ->
 
 def _events(commit: Commit, after: int, types: set[str] | None = None) -> Iterator[Event]:
     stored = decode_events(commit.events) if commit.events else []
-    for sequence, (type, origin, node, payload) in enumerate(stored, commit.sequence - len(stored) + 1):
-        if sequence > after and (not types or type in types):
-            yield Event(commit, sequence, type, origin, node, _payload(payload, origin))
+    for sequence, it in enumerate(stored, commit.sequence - len(stored) + 1):
+        if sequence > after and (not types or it.type in types):
+            yield Event(commit, sequence, it.type, it.origin, it.node, _payload(it.payload, it.origin))
 
 
 def _payload(stored: msgspec.Raw, origin: Origin) -> str:

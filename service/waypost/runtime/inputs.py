@@ -5,7 +5,6 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -15,6 +14,7 @@ import msgspec
 from waypost.errors import Reason, Refusal
 from waypost.languages.faults import SourceError
 from waypost.languages.values import MIB, Json, parse
+from waypost.store.database import Id
 from waypost.store.requests import Request
 
 _Item = TypeVar("_Item")
@@ -27,15 +27,12 @@ FIRST_ID, LAST_ID = UUID(int=0), UUID(int=(1 << 128) - 1)
 def new_id(now: float | None = None) -> UUID:
     """A version 7 UUID, with the fraction of a millisecond after the milliseconds."""
     ticks = int((now or time.time()) * 4096_000)
-    return UUID(int=(ticks >> 12) << 80 | 7 << 76 | (ticks & 0xFFF) << 64 | 2 << 62 | secrets.randbits(62))
-
-
-_uuid = lru_cache(4096)(UUID)
+    return Id(((ticks >> 12) << 80 | 7 << 76 | (ticks & 0xFFF) << 64 | 2 << 62 | secrets.randbits(62)).to_bytes(16))
 
 
 def read_id(field: str, text: str) -> UUID:
     try:
-        return _uuid(text[:100])
+        return Id(text)
     except ValueError:
         raise Refusal(Reason.INVALID_REQUEST, f"{field} must be a UUID, as an earlier reply gave it") from None
 

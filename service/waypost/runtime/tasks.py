@@ -20,7 +20,7 @@ from waypost.runtime.sessions import find_receipt
 from waypost.runtime.turns import Signals
 from waypost.stages.registered import NAME, RegisteredStage, check_charges
 from waypost.store import executions, tasks, workflows
-from waypost.store.database import Database
+from waypost.store.database import Database, Id
 from waypost.store.tasks import Leased, Spent
 
 _MAX_STAGES = 1000
@@ -42,7 +42,7 @@ class Lease(NamedTuple):
     def read(cls, text: str) -> "Lease":
         try:
             execution_id, task_id, token = read_name("lease", text).split(".")
-            return cls(UUID(execution_id), task_id, token)
+            return cls(Id(execution_id), task_id, token)
         except ValueError:
             raise Refusal(Reason.INVALID_REQUEST, "lease must be as PollTask gave it") from None
 

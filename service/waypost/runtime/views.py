@@ -22,6 +22,7 @@ from waypost.materialize.files import GRANT_SECONDS
 from waypost.nodes.steps import STEPS_IN_A_REPLY
 from waypost.runtime.inputs import write_token
 from waypost.store.commits import Identity
+from waypost.store.database import Id
 from waypost.store.grants import Grant
 
 # With one step of the largest size, and the rest, these keep a reply within a default client's 4 MiB.
@@ -164,7 +165,7 @@ def token_hash(token: str) -> bytes:
 
 def token_execution(token: str) -> UUID | None:
     try:
-        return UUID(bytes=base64.urlsafe_b64decode(token)[:16]) if len(token) == 64 else None
+        return Id(base64.urlsafe_b64decode(token)[:16]) if len(token) == 64 else None
     except ValueError:
         return None
 

@@ -75,15 +75,8 @@ def _execution(write: Write) -> tuple[Any, ...]:
 
 def _new_execution(write: Write) -> Iterable[tuple[Any, ...]]:
     it = write.identity
-    return [
-        (
-            *_execution(write),
-            it.user_id,
-            it.workflow,
-            it.project_id,
-            encode([f"{k}={v}" for k, v in it.labels.items()]).decode(),
-        )
-    ]
+    labels = encode([f"{name}={value}" for name, value in it.labels.items()]).decode()
+    return [(*_execution(write), it.user_id, it.workflow, it.project_id, labels)]
 
 
 _COLUMNS = (
@@ -113,7 +106,8 @@ _UPDATE = _Clause(
 )
 _INSERT = _Clause(
     f"{_COLUMNS}, user_id int8, workflow text, project_id uuid, labels text",
-    """moved as (select *, array(select json_array_elements_text(labels::json)) as pairs from {rows}), inserted as (
+    """moved as not materialized (
+    select *, array(select json_array_elements_text(labels::json)) as pairs from {rows}), inserted as (
     insert into executions (id, user_id, sequence, nonce, version_id, due_at, project_id, has_parts, status, workflow,
                             labels, note, state)
     select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_parts,
@@ -186,29 +180,28 @@ _EXTRAS = (
 
 
 @cache
-def _statement(clauses: tuple[_Clause, ...], is_one_row: bool) -> str:
-    """One row alone, which is a small step with no company, is passed as plain values."""
+def _statement(clauses: tuple[_Clause, ...], is_one_write: bool) -> str:
+    """The main row of a write that has no company is passed as plain values."""
     numbers, texts = count(1), []
-    form = "${}::{} as {}" if is_one_row else "unnest(${}::{}[]) as {}"
     for clause in clauses:
         # In a select list, unnest streams. In a from clause, each array would first be copied to a store of its own.
+        form = "${}::{} as {}" if is_one_write and clause is clauses[0] else "unnest(${}::{}[]) as {}"
         columns = (column.split() for column in clause.columns.split(", "))
-        arrays = ", ".join(form.format(next(numbers), type, name) for name, type in columns)
-        texts.append(clause.statement.format(rows=f"(select {arrays}) r"))
+        values = ", ".join(form.format(next(numbers), type, name) for name, type in columns)
+        texts.append(clause.statement.format(rows=f"(select {values}) r"))
     return f"with {', '.join(texts)} select nonce from moved"
 
 
 async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
-    clauses, arrays = [], list[tuple[Any, ...]]()
+    clauses, is_one_write = [_UPDATE if writes[0].base_nonce else _INSERT], len(writes) == 1
+    rows = [row for write in writes for row in clauses[0].rows(write)]
+    arguments = list(rows[0] if is_one_write else zip(*rows, strict=True))
     busy = [write for write in writes if write.grants or write.request or write.changes.reach_beyond_row]
-    main = _UPDATE if writes[0].base_nonce else _INSERT
-    for clause, sources in ((main, writes), *((extra, busy) for extra in _EXTRAS if busy)):
-        if rows := [row for write in sources for row in clause.rows(write)]:
+    for clause in _EXTRAS if busy else ():
+        if rows := [row for write in busy for row in clause.rows(write)]:
             clauses.append(clause)
-            arrays += zip(*rows, strict=True)
-    is_one_row = len(writes) == len(clauses) == 1
-    arguments = [array[0] for array in arrays] if is_one_row else arrays
-    stored = {row[0] for row in await db.fetch(_statement(tuple(clauses), is_one_row), *arguments)}
+            arguments += zip(*rows, strict=True)
+    stored = {row[0] for row in await db.fetch(_statement(tuple(clauses), is_one_write), *arguments)}
     return [None if write.nonce in stored else Conflict() for write in writes]
 
 

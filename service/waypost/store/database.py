@@ -9,12 +9,15 @@ from weakref import WeakSet
 
 import asyncpg
 import structlog
+from asyncpg.pgproto import pgproto
 
 from waypost.errors import Reason, Refusal
 
 log = structlog.get_logger()
 
 Row = asyncpg.Record
+Id = pgproto.UUID
+"""The UUID that rows hold. Unlike the standard one, it is parsed, hashed and compared in C."""
 
 _CONNECTION_LOST = (
     OSError,
