@@ -10,10 +10,7 @@ from benchmarks.peers import dbos, temporal
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import reviewer
-from benchmarks.timing import (
-    race,
-    several,
-)
+from benchmarks.timing import race, several
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

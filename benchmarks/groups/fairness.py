@@ -7,13 +7,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import reviewer, runner
-from benchmarks.timing import (
-    LONG_ROUNDS,
-    Speed,
-    alternate,
-    drive,
-    overall,
-)
+from benchmarks.timing import LONG_ROUNDS, Speed, alternate, drive, overall
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

@@ -8,11 +8,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import expect_artifacts
-from benchmarks.timing import (
-    LONG_ROUNDS,
-    medians,
-    timed,
-)
+from benchmarks.timing import LONG_ROUNDS, medians, timed
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

@@ -8,12 +8,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import reviewer
-from benchmarks.timing import (
-    ROUNDS,
-    Action,
-    medians,
-    timed,
-)
+from benchmarks.timing import ROUNDS, Action, medians, timed
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

@@ -13,12 +13,7 @@ from benchmarks.interfaces import connect
 from benchmarks.results import INTERFACE_NAMES, Timings
 from benchmarks.servers import Bench
 from benchmarks.service import Service
-from benchmarks.timing import (
-    LONG_ROUNDS,
-    WrongResult,
-    medians,
-    timed,
-)
+from benchmarks.timing import LONG_ROUNDS, WrongResult, medians, timed
 from benchmarks.workflows import KIB, Delivery, Document, Pipeline
 
 

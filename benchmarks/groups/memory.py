@@ -9,10 +9,7 @@ import psutil
 from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
-from benchmarks.timing import (
-    expect,
-    several,
-)
+from benchmarks.timing import expect, several
 from benchmarks.workflows import KIB, noise
 
 # With a variable of this size, the default cache is full at about half of the first count.

@@ -7,10 +7,7 @@ from benchmarks.peers import stageflow
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import runner
-from benchmarks.timing import (
-    LONG_ROUNDS,
-    medians,
-)
+from benchmarks.timing import LONG_ROUNDS, medians
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

@@ -7,11 +7,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import reviewer
-from benchmarks.timing import (
-    medians,
-    race,
-    timed,
-)
+from benchmarks.timing import medians, race, timed
 
 
 async def measure(bench: Bench) -> AsyncIterator[Row]:

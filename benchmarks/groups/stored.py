@@ -6,11 +6,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import reviewer
-from benchmarks.timing import (
-    Action,
-    expect,
-    race,
-)
+from benchmarks.timing import Action, expect, race
 from waypost.v1.session_pb2 import ListExecutionsRequest
 
 _PAGE = 50

@@ -9,12 +9,7 @@ from benchmarks import workflows
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import Service, reviewer
-from benchmarks.timing import (
-    ROUNDS,
-    Action,
-    alternate,
-    drive_for,
-)
+from benchmarks.timing import ROUNDS, Action, alternate, drive_for
 from benchmarks.workflows import MIB, noise
 
 

@@ -10,13 +10,7 @@ from benchmarks.peers import dbos, floor
 from benchmarks.results import Row
 from benchmarks.servers import Bench
 from benchmarks.service import Service, runner
-from benchmarks.timing import (
-    ROUNDS,
-    drive_for,
-    expect,
-    medians,
-    timed,
-)
+from benchmarks.timing import ROUNDS, drive_for, expect, medians, timed
 from waypost.v1 import task_pb2 as pb
 
 _STAGE, _STEPS = "increment", 100

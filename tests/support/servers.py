@@ -11,6 +11,7 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from tests.support.waiting import eventually
+from waypost.hosting.admin import create_first_key
 from waypost.hosting.cluster import embedded_database
 from waypost.settings import StartupError, load_settings
 
