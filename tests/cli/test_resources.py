@@ -49,6 +49,11 @@ async def test_stages_are_listed_with_their_types_and_the_help_has_the_real_limi
     await waypost("stages", "register", "cut", "--max-deliveries", "101", code=2)
 
 
+async def test_a_stage_with_a_short_timeout_gets_a_lease_that_ends_sooner(waypost):
+    stage = (await waypost("stages", "register", "quick", "--timeout-seconds", "6", "--json")).json
+    assert (stage["timeout_seconds"], stage["lease_seconds"], stage["max_deliveries"]) == (6, 2, 3)
+
+
 async def test_a_key_is_printed_alone_and_can_be_revoked(waypost, user):
     secret = (await waypost("keys", "create", "--name", "bot", "--ttl", "2h")).out.removesuffix("\n")
     assert not (await user.with_key(secret)("Workflow.ListWorkflows")).workflows

@@ -21,19 +21,13 @@ _name = click.argument("name", help="The name that a `stage` node gives.")
 @click.option("--optional", multiple=True, help="NAME=TYPE of an optional argument.")
 @click.option("--output", multiple=True, help="NAME=TYPE of an output field.")
 @click.option("--reserve", multiple=True, help="METER=AMOUNT, a number or CEL over `args`.")
+@click.option("--timeout-seconds", type=Seconds(min=0), help="How long one delivery may run. By default 30.")
 @click.option(
-    "--timeout-seconds", type=Seconds(min=0), default=30, show_default=True, help="How long one delivery may run."
+    "--lease-seconds",
+    type=Seconds(min=0),
+    help="How long a silent worker keeps a task. By default 10, or a third of a shorter timeout.",
 )
-@click.option(
-    "--lease-seconds", type=Seconds(min=0), default=10, show_default=True, help="How long a silent worker keeps a task."
-)
-@click.option(
-    "--max-deliveries",
-    type=click.IntRange(1, 100),
-    default=3,
-    show_default=True,
-    help="How often a task is handed out.",
-)
+@click.option("--max-deliveries", type=click.IntRange(1, 100), help="How often a task is handed out. By default 3.")
 @remote
 async def register(
     client: Client,
@@ -43,9 +37,9 @@ async def register(
     optional: Sequence[str],
     output: Sequence[str],
     reserve: Sequence[str],
-    timeout_seconds: float,
-    lease_seconds: float,
-    max_deliveries: int,
+    timeout_seconds: float | None,
+    lease_seconds: float | None,
+    max_deliveries: int | None,
 ) -> Reply:
     """Register a stage, or replace it.
 
@@ -60,9 +54,9 @@ async def register(
         arguments=arguments,
         outputs=pairs("--output", output),
         reserve=pairs("--reserve", reserve),
-        timeout_seconds=timeout_seconds,
-        lease_seconds=lease_seconds,
-        max_deliveries=max_deliveries,
+        timeout_seconds=timeout_seconds or 0,
+        lease_seconds=lease_seconds or 0,
+        max_deliveries=max_deliveries or 0,
     )
     return Reply(await client.stages.register(wanted), f"Registered {name}.")
 
