@@ -205,3 +205,10 @@ def test_a_recursion_stops_itself_with_a_condition_on_an_input():
     ) | {"entry": "test"}
     machine = Machine(calling(factorial, "f", inputs={"n": "n"}, artifact_outputs={"f": "f"}), {"n": 10}, reload=True)
     assert machine.artifacts == {"f": 3628800}
+
+
+def test_a_required_input_whose_variable_is_not_set_is_an_error_of_the_call():
+    child = pipeline(terminal(), requiredInputs=["name"])
+    definition = pipeline(call("go", "kid", inputs={"name": "package"}), subpipelines={"kid": child})
+    assert "needs the input 'name'" in Machine(definition).failure.message
+    assert Machine(definition, {"package": None}).status == "completed"

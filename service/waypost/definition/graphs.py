@@ -181,7 +181,7 @@ class GraphBuilder:
         self.compilation.issues.add(severity, node_id, f"{self.source.path}{field}", message)
 
     def hint(self, name: str, known: Collection[str]) -> str:
-        self.compilation.hints_left -= len(known)
+        self.compilation.hints_left -= min(max(len(known), 20), 300)
         return suggest(name, known) if self.compilation.hints_left > 0 else ""
 
     def body(self, name: str) -> Template:
@@ -223,8 +223,9 @@ class GraphBuilder:
     def sources(self, id: str) -> Iterable[str]:
         return self.topology.sources[id]
 
-    def written(self, ids: Iterable[str]) -> set[str]:
-        return {name for id in ids for name in (id, *self.sites[id].writes)}
+    def written(self, ids: Collection[str]) -> set[str]:
+        self.compilation.work.spend(sum(len(self.sites[id].writes) for id in ids))
+        return set(ids).union(*(self.sites[id].writes for id in ids))
 
     def is_read(self, name: str) -> bool:
         return name in self._read_names

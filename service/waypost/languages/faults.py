@@ -1,9 +1,12 @@
 """The two ways in which a workflow goes wrong: its text is bad, or running it fails."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from heapq import nlargest
+from itertools import islice
 
 MAX_MESSAGE = 1500
+_LONGEST_MISSPELT, _MOST_COMPARED = 40, 300
 _BUILTIN_NAMES = frozenset({"RuntimeError", "AssertionError", "TimeoutError"})
 
 
@@ -42,5 +45,15 @@ def shorten(text: str, limit: int = 80) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown name, or nothing if no known name is close."""
-    close = get_close_matches(name[:80], [other for other in known if len(other) <= 80], n=1, cutoff=0.66)
+    if len(name) > _LONGEST_MISSPELT:
+        return ""
+    matcher = SequenceMatcher(b=name)
+
+    def shared_letters(other: str) -> float:
+        matcher.set_seq1(other)
+        return matcher.quick_ratio()
+
+    # A true comparison is costly, so only a few get one.
+    alike = (other for other in islice(known, _MOST_COMPARED) if len(other) <= 2 * len(name) <= 4 * len(other))
+    close = get_close_matches(name, nlargest(4, alike, shared_letters), n=1, cutoff=0.66)
     return f"; did you mean '{close[0]}'?" if close else ""

@@ -250,7 +250,7 @@ class Types:
         elif name in self._named:
             union._aliases.append(self._named[name])
         else:
-            # Comparing each of very many names with every other would take minutes.
+            # Comparing each of very many names with hundreds of others would take minutes.
             known = self._named if len(self._named) <= _SUGGESTION_LIMIT else {}
             hint = _HINTS.get(name) or suggest(name, [*_BUILT_IN, *known])
             raise SourceError(f"unknown type '{shorten(name)}'{hint}")

@@ -7,7 +7,7 @@ from waypost.engine.frames import RESUME, Frame, Waits
 from waypost.engine.graph import Next, NoteReader, Shown
 from waypost.engine.run import Run
 from waypost.engine.variables import Variables
-from waypost.languages.faults import Fault
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.schemas import Violation, compile_answer_schema
 from waypost.languages.values import KIB, MAX_VALUE_BYTES, MIB, Json
 from waypost.nodes.base import Text, scope
@@ -48,8 +48,9 @@ class AgentDirective(StepNode[DirectiveFields]):
         self.schema = schema or compile_schema(None)
         if len(self.schema.shown.encode()) > MAX_SCHEMA_BYTES:
             site.error("inputSchema", "with its globals' entries it passes the limit of 512 KiB")
-        for problem in self.schema.contradictions:
-            site.warn("inputSchema", problem)
+        for name, allowed in self.schema.contradictions:
+            problem = f"{shorten(name)!r} is required, and no answer may have it, since it is no property"
+            site.warn("inputSchema", problem + site.around.hint(name, allowed))
         self.typed = [name for name in self.schema.global_names if name in site.around.types]
         site.writes.update(self.schema.global_names)
         self.outputs = Outputs(fields.outputs, schema.fields if schema else None, site)
@@ -76,7 +77,8 @@ class AgentDirective(StepNode[DirectiveFields]):
         writes = self._stored(frame, answer)
         try:
             self.check({name: writes[name] for name in self.typed if name in writes})
-            Variables(frame.vars.values.copy(), frame.vars.size).update(writes)
+            values = frame.vars.values
+            Variables({name: values[name] for name in writes if name in values}, frame.vars.size).update(writes)
         except Fault as fault:
             return [Violation("$", fault.message)]
         return []

@@ -11,7 +11,7 @@ from waypost.engine.frames import Frame
 from waypost.engine.graph import Edge, Node, NoteReader
 from waypost.engine.policy import RetryRule
 from waypost.engine.run import Run
-from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.templates import Scope
 from waypost.languages.values import KIB, MAX_VALUE_BYTES, Json
 from waypost.nodes.site import Site
@@ -121,7 +121,7 @@ class WorkflowNode(Node, Generic[_Fields]):
             if self.closes_graph:
                 site.error("connections", f"a node of type {self.type} has no edges")
                 return
-            hint = suggest(name, ["error", "timeout", self.main_edge or "default"])
+            hint = site.around.hint(name, ["error", "timeout", self.main_edge or "default"])
             site.warn(f"connections.{name}", f"the edge {shorten(name)!r} is never taken{hint}")
             self.dead_end(name)
 

@@ -61,7 +61,7 @@ class Map(Block[MapFields]):
         region = site.around.region(self.id, self.body)
         if not region:
             site.error("body", f"the body is empty: '{self.body}' is the map itself, or comes after it")
-        written = site.around.written(region) | {self.item_var, self.index_var or self.item_var}
+        written = site.around.written(region if self.collect else ()) | {self.item_var, self.index_var or self.item_var}
         for inside, outside in self.collect.items():
             if inside not in written:
                 hint = "; write {inside: outside}" if outside in written else site.around.hint(inside, written)

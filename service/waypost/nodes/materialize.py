@@ -9,7 +9,7 @@ from waypost.engine.frames import Frame, Waits
 from waypost.engine.graph import Next, NoteReader, Shown
 from waypost.engine.run import Run
 from waypost.engine.world import Served
-from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.schemas import Violation, compile_answer_schema
 from waypost.languages.templates import Template, compile_template
 from waypost.languages.values import Json
@@ -96,7 +96,8 @@ def _body(file: FileFields, field: str, site: Site) -> Template:
         entry = registry.get(file.source)
         if entry is None:
             site.error(
-                f"{field}.from", f"{shorten(file.source)!r} is not in the registry{suggest(file.source, registry)}"
+                f"{field}.from",
+                f"{shorten(file.source)!r} is not in the registry{site.around.hint(file.source, registry)}",
             )
         elif entry.get("type") != "string" or not isinstance(entry.get("default"), str):
             site.error(f"{field}.from", f"{shorten(file.source)!r} must have the type string, and a string default")

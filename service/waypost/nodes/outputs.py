@@ -1,9 +1,9 @@
 """The `outputs` of a stage or an agent step: which of its fields become which variables."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from waypost.languages.cel import Allowance, Expression
-from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
 from waypost.nodes.site import Site
 
@@ -11,7 +11,7 @@ COMPUTED = ".$"
 
 
 class Outputs:
-    def __init__(self, pairs: dict[str, str], known: Iterable[str] | None, site: Site) -> None:
+    def __init__(self, pairs: dict[str, str], known: Collection[str] | None, site: Site) -> None:
         """`known` names the fields that there are, or is None if there may be any."""
         self.node_id = site.node_id
         self.pairs: list[tuple[str, str, Expression | None]] = []
@@ -22,7 +22,7 @@ class Outputs:
                 site.binds("outputs", [key.removesuffix(COMPUTED)], identifiers=True)
                 continue
             if known is not None and key not in known:
-                site.error(f"outputs.{key}", f"there is no output field {shorten(key)!r}{suggest(key, known)}")
+                site.error(f"outputs.{key}", f"there is no output field {shorten(key)!r}{site.around.hint(key, known)}")
             elif known is None and not key.isidentifier():
                 site.error(f"outputs.{key}", f"{shorten(key)!r} is not a field name: use letters, digits and '_'")
             self.pairs.append((value, key, None))

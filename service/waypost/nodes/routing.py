@@ -9,7 +9,7 @@ from waypost.engine.frames import Frame
 from waypost.engine.run import Run
 from waypost.languages.arithmetic import Statement, compile_statement
 from waypost.languages.conditions import Condition, compile_condition, first_that_holds
-from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
 from waypost.nodes.site import Read, Site
 
@@ -56,7 +56,9 @@ class Statements:
         declared = self.graph.declared
         for field, target in self.targets:
             if declared is not None and target not in declared:
-                site.warn(field, f"'{target}' is not declared, so assigning it will fail{suggest(target, declared)}")
+                site.warn(
+                    field, f"'{target}' is not declared, so assigning it will fail{site.around.hint(target, declared)}"
+                )
 
     def run(self, variables: dict[str, Json]) -> dict[str, Json]:
         assigned: dict[str, Json] = {}
@@ -90,7 +92,7 @@ class Cases:
             if case.output in ("error", "timeout"):
                 site.error(field, f"a case cannot choose the '{case.output}' edge")
             elif case.output not in connections:
-                hint = suggest(case.output, connections)
+                hint = site.around.hint(case.output, connections)
                 site.error(field, f"the output {shorten(case.output)!r} is not in `connections`{hint}")
             else:
                 connect(case.output)

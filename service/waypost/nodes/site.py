@@ -72,7 +72,7 @@ class Surroundings(Protocol):
     def sources(self, id: str) -> Iterable[str]:
         """The nodes that have an edge to this one. Only for `link`."""
 
-    def written(self, ids: Iterable[str]) -> set[str]:
+    def written(self, ids: Collection[str]) -> set[str]:
         """The names that these nodes may write. Only for `link`."""
 
     def is_read(self, name: str) -> bool:

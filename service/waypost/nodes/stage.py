@@ -8,7 +8,7 @@ from waypost.engine.graph import PARKED, Next
 from waypost.engine.policy import MAX_SECONDS
 from waypost.engine.run import Run, Task, TaskResult
 from waypost.languages.cel import Allowance, Expression, compile_cel
-from waypost.languages.faults import Fault, shorten, suggest
+from waypost.languages.faults import Fault, shorten
 from waypost.languages.types import describe
 from waypost.languages.values import MIB, Json, encode
 from waypost.nodes.base import Retried, Text, WorkflowNode
@@ -67,7 +67,7 @@ class Stage(WorkflowNode[StageFields]):
                 elif bucket == "vars":
                     copied[name] = value
                 if not self.contract.open_arguments and name not in self.contract.arguments:
-                    hint = suggest(name, self.contract.arguments)
+                    hint = site.around.hint(name, self.contract.arguments)
                     site.warn(field, f"{self.contract.name} has no argument {shorten(name)!r}{hint}")
         self.computed, self.copied = list(computed.items()), list(copied.items())
         site.copies("arguments.vars", copied.values())

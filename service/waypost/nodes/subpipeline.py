@@ -46,6 +46,9 @@ class Subpipeline(WorkflowNode[SubpipelineFields]):
     def run(self, run: Run, frame: Frame) -> Next:
         assert self.callee
         values, checks = frame.vars.values, self.callee.checks
+        if self.callee.required and (lacking := self.callee.lacks({it for it, of in self.inputs if of in values})):
+            needs = f"subpipeline '{self.callee.name}' needs the input {shorten(lacking)!r}"
+            raise Fault("TypeCheckError", f"{self.id}: {needs}, whose variable is not set")
         inputs = {name: values.get(source) for name, source in self.inputs}
         for name, value in inputs.items() if checks else ():
             if name in checks and (problem := checks[name](value)):

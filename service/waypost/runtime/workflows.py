@@ -65,8 +65,8 @@ class Workflows:
         version = await workflows.find(self._db, caller.user_id, read_name("workflow", name), number)
         if version is None:
             which = f"version {number} of {name!r}" if number else f"workflow {name!r}"
-            others = [it.name for it in await workflows.page(self._db, caller.user_id, "", 200) if not number]
-            hint = suggest(name, others) or "; ListWorkflows shows yours"
+            others = [] if number else await workflows.page(self._db, caller.user_id, "", 200)
+            hint = suggest(name, (it.name for it in others)) or "; ListWorkflows shows yours"
             raise Refusal(Reason.WORKFLOW_NOT_FOUND, f"there is no {which}{hint}")
         return version
 

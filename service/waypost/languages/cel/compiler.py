@@ -124,7 +124,8 @@ class Compiler:
     def _apply(self, name: str, table: dict[str, Function], arguments: list[Code]) -> Code:
         if name not in table:
             what = "method" if table is METHODS else "function"
-            self.failures.append(f"unknown {what} '{shorten(name)}'{suggest(name, table)}")
+            hint = "" if self.failures else suggest(name, table)
+            self.failures.append(f"unknown {what} '{shorten(name)}'{hint}")
             return closures.failure(self.failures[-1])
         self.cost += table[name].cost
         return closures.call(name, table[name], arguments)

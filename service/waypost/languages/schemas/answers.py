@@ -1,6 +1,6 @@
 """The schema of an agent's answer: a node's `inputSchema`, with the globals that it names, closed to extra keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from waypost.languages.faults import SourceError, shorten, suggest
@@ -78,15 +78,14 @@ def _closed(schema: Json, depth: int) -> Json:
     return closed
 
 
-def _contradictions(schema: Json) -> Iterator[str]:
-    """Fields that are required and not allowed."""
+def _contradictions(schema: Json) -> Iterator[tuple[str, Collection[str]]]:
+    """Each field that is required and not allowed, with those that are."""
     if isinstance(schema, dict):
         properties = schema.get("properties", {})
         if schema.get("additionalProperties") is False and "patternProperties" not in schema:
             for name in schema.get("required", ()):
                 if name not in properties:
-                    hint = suggest(name, islice(properties, 200))
-                    yield f"{shorten(name)!r} is required, and no answer may have it, since it is no property{hint}"
+                    yield name, properties
         for member in (*properties.values(), schema.get("items")):
             yield from _contradictions(member)
 

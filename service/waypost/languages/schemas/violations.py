@@ -62,7 +62,7 @@ def field_path(path: str, key: str) -> str:
 
 
 def undeclared(path: str, key: str, declared: list[str]) -> Violation:
-    hint = suggest(key, declared[:200]) or (f"; the fields are {_quote(declared)}" if declared else "")
+    hint = suggest(key, declared) or (f"; the fields are {_quote(declared)}" if declared else "")
     return Violation(shorten(field_path(path, key), 200), f"the field {_quote(key, 60)} is not allowed{hint}")
 
 
