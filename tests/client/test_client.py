@@ -163,3 +163,9 @@ async def test_the_connect_timeout_also_ends_the_wait_for_a_host_that_stays_sile
             with pytest.raises(Unavailable) as given_up:
                 await client.notes.get("a")
     assert given_up.value.reason == "UNAVAILABLE"  # And not the call's own DEADLINE_EXCEEDED.
+
+
+async def test_a_definition_just_past_its_limit_is_refused_by_the_server_with_that_limit(server, user):
+    async with Client(server.grpc_address, user.key) as client:
+        with pytest.raises(InvalidRequest, match="the limit is 16 MiB"):
+            await client.workflows.put("big", " " * (18 << 20) + "{}")

@@ -14,6 +14,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.support.certificates import issue_certificates
+from tests.support.relay import service_relay
 from tests.support.waiting import eventually
 from waypost.hosting.tls import own_service, remote_service
 from waypost.settings import Settings
@@ -198,6 +199,14 @@ async def test_it_is_503_while_the_service_is_down_and_recovers_by_itself():
             assert (await client.get(10)).status == 503
             async with service(first.port):
                 await eventually(recovered)
+
+
+async def test_a_service_that_falls_silent_is_given_up(server):
+    async with service_relay(server) as relay, Upstream(relay.grpc_address).connect() as channel:
+        await channel.channel_ready()
+        async with relay.silent():
+            await asyncio.wait_for(channel.wait_for_state_change(grpc.ChannelConnectivity.READY), 30)
+            assert not Gateway(channel, Limits()).reaches_service()
 
 
 async def test_a_service_that_hangs_is_503_and_its_call_is_cancelled(archives):

@@ -20,7 +20,8 @@ Response = TypeVar("Response")
 HOLD_SECONDS = 30.0
 
 _TLS_SCHEME = "tls://"
-_MAX_MESSAGE_BYTES = 17 << 20
+_MAX_MESSAGE_BYTES = 20 << 20
+"""As the server has it: above every limit, so that it is the server that says which was passed."""
 _FIRST_ATTEMPT_SECONDS = 10.0
 _MAX_CONNECT_SECONDS = 20.0
 _MAX_PAGE_SIZE = 200
