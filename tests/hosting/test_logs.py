@@ -13,6 +13,7 @@ from waypost.settings import Settings
 configure_logs(Settings(log_format=sys.argv[1]))
 log = structlog.get_logger()
 log.debug("unseen")
+logging.getLogger("grpc").error("ExecuteBatchError raised in core by servicer method [/Step]")
 try:
     key = "".join(["Se", "CrEt"])
     key + 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.flows import ask, assign, chain, each, fail, guard, pipeline, sleep, stage, terminal
+from tests.support.flows import ask, assign, chain, each, fail, fork, guard, pipeline, sleep, stage, terminal
 from tests.support.machine import Machine
 
 modes = pytest.mark.parametrize("mode", ["sequential", "parallel"])
@@ -120,3 +120,12 @@ def test_in_a_wide_parallel_map_an_item_that_waits_holds_up_no_other(first_to_wa
     loop = each("fan", "vars.xs", "test", mode="parallel")
     machine = Machine(pipeline(loop, extra=[test, ask(directive="{{item}}")]), {"xs": list(range(200))})
     assert machine.directives == [str(item) for item in range(first_to_wait, 200)]
+
+
+@modes
+def test_a_long_map_of_quick_items_lets_a_sibling_branch_move(mode):
+    loop = each("fan", "vars.xs", "set", mode=mode)
+    sibling = chain(assign("a", "a", "1"), assign("b", "b", "1"), terminal())
+    definition = pipeline(fork("fork", "fan", "a"), extra=[loop, assign("set", "x", "1"), *sibling])
+    machine = Machine(definition, {"xs": [0] * 5000}, {"limits": {"counters": {"steps": 500}}})
+    assert machine.status == "completed"

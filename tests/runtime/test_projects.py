@@ -267,7 +267,8 @@ async def test_confirming_another_path_is_a_conversion(user):
     project = await new_project(user, "runner", "/home/ann/a")
     first = (await project("ConfirmWorkspace", workspace_path="/home/ann/a")).project
     await project.start()
-    moved = (await project("ConfirmWorkspace", workspace_path="/home/ann/b")).project
+    reply, repeat = [await project("ConfirmWorkspace", workspace_path="/home/ann/b", revision=1) for _ in range(2)]
+    assert (reply.changed, repeat.changed, repeat.project) == (True, False, moved := reply.project)
     assert (moved.root, moved.revision, state(moved)) == ("/home/ann/b", 2, "removed")
     assert moved.workspace_verified_at != first.workspace_verified_at
     assert (await project.refusal("ConfirmWorkspace", workspace_path="/home/ann/a", revision=1)).code == "ABORTED"

@@ -13,7 +13,7 @@ from tests.support.projects import at, fresh_folder, new_project, state
 from tests.support.users import Refused, outcome
 from waypost.runtime.projects import Projects
 from waypost.store import projects as store
-from waypost.store.database import unavailable
+from waypost.store.database import Unreachable
 
 MODES = ["container", "mounted", "runner"]
 RULES, NEWER = ["GitPush()"], ["GitPush()", "WriteFile()"]
@@ -40,7 +40,7 @@ async def nothing(*_):
 
 
 async def fail(*_):
-    raise unavailable()
+    raise Unreachable
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ async def test_a_failed_commit_takes_back_only_the_copy_that_it_made(project, ol
 async def test_a_commit_whose_reply_is_lost_keeps_the_new_copy(project, old, new, monkeypatch):
     async def unheard(*arguments, commit=Projects._commit_conversion):
         await commit(*arguments)
-        raise unavailable()
+        raise Unreachable
 
     monkeypatch.setattr(Projects, "_commit_conversion", unheard)
     assert (await project.refusal("ConvertProject", **at("mounted", new))).code == "UNAVAILABLE"

@@ -87,6 +87,15 @@ async def test_prune_goes_through_more_executions_than_one_statement_takes(user,
     assert dict(await db.fetch("select status, count(*) from executions group by 1")) == {"waiting": 110}
 
 
+async def test_prune_forgets_the_old_request_ids_of_other_calls(user, db):
+    await user.start(await user.put(pipeline(ask(), terminal())), request_id="waiting")
+    await user("Note.SaveNote", key="a", value="1", request_id="old")
+    await db.execute("update requests set created_at = now() - interval '31 days'")
+    await user("Note.SaveNote", key="a", value="2", request_id="new")
+    await prune_ended(user.server.database_url, timedelta(days=30))
+    assert {row["id"] for row in await db.fetch("select id from requests")} == {"waiting", "new"}
+
+
 async def test_a_server_deletes_expired_grants_and_nothing_else_however_old(user, db):
     await one_of_each_status(user)
     expired, _ = [await user.start(await user.put(pipeline(deliver({"a": "body"}), terminal(), **FILE))) for _ in "ab"]

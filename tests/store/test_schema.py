@@ -2,13 +2,16 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.connections import connected
 from tests.support.flows import ask, pipeline, terminal
 from tests.support.servers import start_server
 from tests.support.users import new_user, status
+from tests.support.waiting import eventually
 from waypost.settings import StartupError
 from waypost.store import schema
 
@@ -85,9 +88,46 @@ async def test_a_migration_that_fails_leaves_the_database_as_it_was(url):
 
 
 async def test_a_database_that_could_lose_an_acknowledged_commit_is_refused(url):
+    await alter_database(url, "set synchronous_commit = off")
+    assert "synchronous_commit" in await refusal(url)
     async with connected(url) as db:
-        await db.execute(
-            f"alter database {await db.fetchval('select current_database()')} set synchronous_commit = off"
-        )
-        assert "synchronous_commit" in await refusal(url)
         assert await db.fetchval("select to_regclass('executions')") is None
+
+
+async def alter_database(url, change):
+    async with connected(url) as db:
+        await db.execute(f"alter database {await db.fetchval('select current_database()')} {change}")
+
+
+@pytest.mark.parametrize("pooler", [False, True])
+async def test_a_transaction_sees_what_others_commit_whatever_the_databases_default(url, pooler):
+    await alter_database(url, "set default_transaction_isolation = 'repeatable read'")
+    async with AsyncExitStack() as stack:
+        starting = (stack.enter_async_context(start_server(url, pooler=pooler)) for _ in range(3))
+        db = (await asyncio.gather(*starting))[0].service.runtime.db
+        async with db.transaction() as transaction:
+            assert (await transaction.fetch("show transaction_isolation"))[0][0] == "read committed"
+
+
+async def test_a_postgres_that_is_too_old_is_refused_by_its_version(url, monkeypatch):
+    monkeypatch.setattr(schema, "OLDEST_POSTGRES", 99)
+    assert "needs 99 or newer" in await refusal(url)
+
+
+@pytest.mark.parametrize(
+    ("option", "said"), [("connect_timeout=5", "take it out of the URL"), ("target_session_attrs=standby", "standby")]
+)
+async def test_a_url_that_cannot_be_used_gets_a_message(url, option, said):
+    assert said in await refusal(f"{url}&{option}")
+
+
+async def test_a_database_that_turns_connections_away_is_one_line_of_the_log_with_its_cause(url, postgres):
+    async with start_server(url) as server, connected(postgres.url) as admin:
+        db, name = server.service.runtime.db, urlsplit(url).path[1:]
+        with capture_logs() as lines:
+            await admin.execute(f"alter database {name} allow_connections false")
+            await admin.execute("select pg_terminate_backend(pid) from pg_stat_activity where datname = $1", name)
+            await eventually(lambda: not db.healthy)
+            await asyncio.sleep(0.5)  # Several more probes.
+        [line] = [line for line in lines if line["log_level"] == "error"]
+    assert line["event"] == "the database is down" and "not currently accepting" in line["cause"]

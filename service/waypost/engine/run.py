@@ -1,6 +1,7 @@
 """The loop that moves frames from node to node. It never recurses, so depth costs heap and nothing else."""
 
 import math
+import re
 from typing import NamedTuple, NotRequired, TypeAlias, TypedDict
 
 import msgspec
@@ -20,6 +21,7 @@ Event: TypeAlias = tuple[str, Origin, str, Json] | tuple[str]
 
 MAX_WARNINGS = 20
 _TURN = 64  # A frame that never waits gives way after this many nodes.
+_WAIT_ID = re.compile(r"([0-9]{1,15})-[0-9a-f]{1,16}")
 _NOTHING: dict[str, Json] = {}
 _NO_NAMES: frozenset[str] = frozenset()
 _encode_into = msgspec.json.Encoder().encode_into
@@ -54,6 +56,11 @@ class Receipt(NamedTuple):
     wait_id: str
     digest: bytes
     branch: str
+
+
+def opened_at(wait_id: str) -> int | None:
+    """The sequence that a step's or a task's id begins with; None if the text is no such id."""
+    return int(match[1]) if (match := _WAIT_ID.fullmatch(wait_id)) else None
 
 
 class Run:
@@ -201,12 +208,13 @@ class Run:
         return child
 
     def respawn(self, owner: Frame, child: Frame, index: int, entry: str, first: bool) -> None:
-        """Begin the next child in the frame of one that has just left, which is far cheaper than a new one."""
+        """Begin the next child in the frame of one that has just left, which is far cheaper than a new one. With
+        `first`, it carries on the turn of that one."""
         state, base = self.state, owner.vars
         child.place = owner.node.house(state, owner, child.id, index)
         child.index, child.kept, child.vars = index, _NO_NAMES, Variables(base.values.copy(), base.size, base.size)
         self._move(child, entry)
-        if not first:
+        if not (first and state.head.steps % _TURN):
             state.give_way(child)
 
     def block(self, owner: Frame) -> Next:

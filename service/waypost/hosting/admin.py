@@ -10,7 +10,7 @@ from waypost.hosting.logs import configure_logs
 from waypost.runtime.assembly import opened
 from waypost.runtime.keys import Keys
 from waypost.settings import Settings, StartupError
-from waypost.store import executions
+from waypost.store import executions, requests
 from waypost.store.database import Database
 
 
@@ -37,6 +37,7 @@ async def create_first_key(database_url: str, user: str, role: str, name: str = 
 
 async def prune_ended(database_url: str, older_than: timedelta) -> int:
     async with opened(Database(database_url, pooler=True, patient=True)) as db:
+        await requests.prune(db, older_than)
         return await executions.prune(db, older_than)
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from waypost.settings import StartupError
+from waypost.store.database import OLDEST_POSTGRES
 
-OLDEST = 14
 _PLACES = (
     "/usr/lib/postgresql/*/bin",
     "/usr/pgsql-*/bin",
@@ -29,7 +29,7 @@ def find_postgres(major: int | None = None) -> Path:
     """The folder of `postgres` and `initdb`. A cluster that exists needs the `major` version that made it."""
     for folder in _candidates():
         found = _major_version(folder)
-        if found == major or (major is None and found >= OLDEST):
+        if found == major or (major is None and found >= OLDEST_POSTGRES):
             return folder
     if major is not None:
         raise StartupError(
@@ -40,7 +40,9 @@ def find_postgres(major: int | None = None) -> Path:
         (command for tool, command in _INSTALLERS.items() if shutil.which(tool)),
         "conda install -c conda-forge postgresql",
     )
-    raise StartupError(f"Postgres {OLDEST} or newer was not found. Give --database-url, or install it:\n  {command}")
+    raise StartupError(
+        f"Postgres {OLDEST_POSTGRES} or newer was not found. Give --database-url, or install it:\n  {command}"
+    )
 
 
 def _candidates() -> Iterator[Path]:

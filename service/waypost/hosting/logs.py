@@ -33,5 +33,11 @@ def configure_logs(settings: Settings) -> None:
     )
     libraries = logging.StreamHandler(sys.stderr)
     libraries.setFormatter(structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=common))
+    libraries.addFilter(_is_news)
     # Below a warning, libraries log the contents of requests.
     logging.basicConfig(handlers=[libraries], level=max(level, logging.WARNING))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error if a caller leaves just as its reply goes out."""
+    return not str(record.msg).startswith("ExecuteBatchError raised in core")

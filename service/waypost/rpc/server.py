@@ -105,12 +105,9 @@ def _listen(server: grpc.aio.Server, settings: Settings) -> int:
             return server.add_secure_port(where, grpc.ssl_server_credentials([pair]))
         return server.add_insecure_port(where)
     except (RuntimeError, OSError):
-        cause = (
-            "the port is busy, or the certificate or its key cannot be read"
-            if settings.tls_key
-            else "is the port busy?"
-        )
-        raise StartupError(f"cannot listen for gRPC on {where}: {cause} WAYPOST_GRPC_PORT sets another") from None
+        raise StartupError(
+            f"cannot listen for gRPC on {where}: is the port busy? WAYPOST_GRPC_PORT sets another"
+        ) from None
 
 
 async def _report_health(checks: "health.aio.HealthServicer", names: list[str], db: Database) -> None:

@@ -11,8 +11,7 @@ from waypost.languages.values import MIB
 from waypost.rpc import messages
 from waypost.rpc.calls import AGENTS, OWNERS, STEPPERS, Call, Handlers, choice
 from waypost.runtime import debugging
-from waypost.runtime.sessions import Position
-from waypost.runtime.views import View
+from waypost.runtime.views import Position, View
 from waypost.v1 import execution_pb2
 from waypost.v1 import session_pb2 as pb
 

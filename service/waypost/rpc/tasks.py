@@ -2,7 +2,7 @@
 
 from waypost.rpc.calls import OWNERS, WORKERS, Call, Handlers
 from waypost.stages.contract import Argument, Contract
-from waypost.stages.registered import RegisteredStage
+from waypost.stages.registered import RegisteredStage, with_defaults
 from waypost.v1 import task_pb2 as pb
 
 handlers = Handlers(pb.DESCRIPTOR.services_by_name["TaskService"])
@@ -13,13 +13,11 @@ _LONGEST_POLL = 60
 def _registered(it: pb.Stage) -> RegisteredStage:
     arguments = {name: Argument(given.type or "any", given.required) for name, given in sorted(it.arguments.items())}
     outputs = {name: kind or "any" for name, kind in sorted(it.outputs.items())}
-    limits = {
-        name: value for name in ("timeout_seconds", "lease_seconds", "max_deliveries") if (value := getattr(it, name))
-    }
-    if it.timeout_seconds > 0:  # A lease as long as the timeout would never let a dead worker's task go to another.
-        limits.setdefault("lease_seconds", min(max(it.timeout_seconds / 3, 0.1), 10))
     contract = Contract(it.name, arguments, outputs, open_arguments=not arguments)
-    return RegisteredStage(contract, it.description, reserve=dict(sorted(it.reserve.items())), **limits)
+    reserve = dict(sorted(it.reserve.items()))
+    return with_defaults(
+        RegisteredStage(contract, it.description, it.timeout_seconds, reserve, it.lease_seconds, it.max_deliveries)
+    )
 
 
 def _stage(stage: RegisteredStage) -> pb.Stage:

@@ -16,9 +16,8 @@ from waypost.languages.schemas import Violation
 from waypost.languages.values import MIB, Json, to_text
 from waypost.runtime.executor import Executor, Job, Repeated
 from waypost.runtime.inputs import read_object, read_request
-from waypost.runtime.keys import Caller
-from waypost.runtime.sessions import Position, ended, own_id
-from waypost.runtime.views import Lens, View
+from waypost.runtime.keys import Caller, own_id
+from waypost.runtime.views import Lens, Position, View, ended
 
 _MAX_NAMES = 1000
 _BREAKPOINT_CHARACTERS = 16_000

@@ -22,8 +22,7 @@ from waypost.nodes.materialize import Materialize
 from waypost.runtime import notes
 from waypost.runtime.copies import Copy
 from waypost.runtime.executor import Executor
-from waypost.runtime.keys import Caller
-from waypost.runtime.sessions import own_id
+from waypost.runtime.keys import Caller, own_id
 from waypost.runtime.turns import Bursts, Gathering
 from waypost.runtime.views import token_execution, token_hash
 from waypost.runtime.workflows import Workflows

@@ -13,8 +13,7 @@ from waypost.engine.storage import decode_events
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import KIB, MAX_INT, MIB, to_text
 from waypost.runtime.inputs import FIRST_ID, LAST_ID, read_name, read_token, write_token
-from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, no_execution
-from waypost.runtime.sessions import own_id
+from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, no_execution, own_id
 from waypost.runtime.turns import Signals
 from waypost.store import executions, journal
 from waypost.store.database import Database

@@ -48,6 +48,13 @@ def no_execution() -> Refusal:
     return Refusal(Reason.EXECUTION_NOT_FOUND, "there is no such execution; ListExecutions shows yours")
 
 
+def own_id(caller: Caller, execution_id: str) -> UUID:
+    id = read_id("execution_id", execution_id)
+    if caller.execution_id and caller.execution_id != id:
+        raise no_execution()
+    return id
+
+
 class Keys:
     def __init__(self, db: Database) -> None:
         self._db = db

@@ -155,13 +155,13 @@ class Projects:
                 advice = f"this is a {row.mode} project, and Waypost confirms its folder itself, at StartContainer"
                 raise Refusal(Reason.NOT_A_RUNNER_PROJECT, advice)
             stored = self._layout.admit(Mode.RUNNER, path)
+            if stored == row.workspace_path and row.workspace_verified_at:
+                return self._view(row), False  # Before the revision, which a repeat has outdated itself.
             if revision not in (0, row.revision):
                 advice = f"the project is at revision {row.revision}; read it again, and look at its present folder"
                 raise Refusal(Reason.STALE_REVISION, advice)
             if stored != row.workspace_path:
                 row = await _relocated(db, row, Mode.RUNNER, stored)
-            if row.workspace_verified_at:
-                return self._view(row), False
             return await self._save(db, self._verified(replace(row, failure_reason="", failure_message=""))), True
 
     async def get_permissions(self, user_id: int, id: UUID) -> tuple[Permissions, str]:

@@ -13,7 +13,7 @@ from waypost.errors import Refusal
 from waypost.runtime.executor import TAKEOVER_SECONDS, Executor, Job, nothing
 from waypost.runtime.turns import Lanes
 from waypost.store import executions, grants, tasks
-from waypost.store.database import Database
+from waypost.store.database import Database, Unreachable
 from waypost.store.lines import Line
 
 log = structlog.get_logger()
@@ -112,21 +112,24 @@ class Scheduler:
             self._start(task.execution_id, task.id, partial(self._fail, task))
 
     async def _check_health(self) -> None:
-        healthy = await self._answers() or await self._answers()  # One cut connection is no outage.
-        if healthy and not self._db.healthy:
+        cause = await self._trouble() and await self._trouble()  # One cut connection is no outage.
+        if not cause and not self._db.healthy:
             log.info("the database is back")
             self._db.healthy = True
-        elif self._db.healthy and not healthy:
-            log.error("the database is down")
+        elif cause and self._db.healthy:
+            log.error("the database is down", cause=cause)
             self._db.give_up()
 
-    async def _answers(self) -> bool:
+    async def _trouble(self) -> str:
+        """Empty if the database answers."""
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 await self._db.probe(self._line)
-        except (Refusal, TimeoutError):
-            return False
-        return True
+        except TimeoutError:
+            return f"no answer within {_PROBE_SECONDS} seconds"
+        except Refusal as refusal:
+            return (isinstance(refusal, Unreachable) and refusal.cause) or refusal.message
+        return ""
 
     async def _sweep(self) -> None:
         while await grants.sweep(self._db):

@@ -1,13 +1,12 @@
 """The calls that drive an execution."""
 
-import re
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
 from msgspec import Struct, structs
 
 from waypost.engine import budget, commands
-from waypost.engine.frames import ROOT, Frame, Wait, Waits, in_branch
+from waypost.engine.frames import Frame, Wait, Waits, in_branch
 from waypost.engine.run import Receipt, Run
 from waypost.engine.state import ENDED, State, Status, StepKey
 from waypost.errors import Reason, Refusal
@@ -29,10 +28,10 @@ from waypost.runtime.inputs import (
     read_text,
     read_token,
 )
-from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, Role, no_execution
+from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, Role, no_execution, own_id
 from waypost.runtime.projects import Projects
 from waypost.runtime.turns import Signals
-from waypost.runtime.views import Lens, View
+from waypost.runtime.views import Lens, Position, View, ended
 from waypost.runtime.workflows import Workflows
 from waypost.store import executions, journal
 from waypost.store.commits import Identity
@@ -40,27 +39,12 @@ from waypost.store.database import Database
 from waypost.store.executions import Summary
 
 MAX_LABELS = 32
-_WAIT_ID = re.compile(r"([0-9]{1,15})-[0-9a-f]{1,16}")
 
 
 class Answered(Struct):
     view: View
     violations: Sequence[Violation] = ()
     replayed: bool = False
-
-
-class Position(Struct):
-    frame_id: int
-    node_id: str
-    session_id: str
-    branch: str
-    graph: str
-
-    @classmethod
-    def of(cls, state: State, frame: Frame) -> "Position":
-        graph, origin = frame.place.graph, frame.place.origin
-        name = graph.name or ("" if frame.place.session == ROOT else graph.workflow)
-        return cls(frame.id, frame.node.id, state.id + origin.path, origin.branch, name)
 
 
 class _NotOpen(Refusal):
@@ -195,7 +179,7 @@ class Sessions:
             violations, view = await self._executor.run(Job(id, caller.user_id, command, lens))
             return Answered(_redacted(caller, view), violations)
         except _NotOpen:
-            receipt = await find_receipt(self._db, id, step_id)
+            receipt = await journal.receipt(self._db, id, step_id)
             if not receipt or not in_branch(receipt.branch, caller.branch):
                 raise
         if receipt.digest != fingerprint:
@@ -283,22 +267,6 @@ class Sessions:
         if (summary := await executions.summary(self._db, caller.user_id, id)) is None:
             raise no_execution()
         return summary
-
-
-async def find_receipt(db: Database, id: UUID, wait_id: str) -> Receipt | None:
-    opened = _WAIT_ID.fullmatch(wait_id)
-    return await journal.receipt(db, id, wait_id, int(opened[1])) if opened else None
-
-
-def own_id(caller: Caller, execution_id: str) -> UUID:
-    id = read_id("execution_id", execution_id)
-    if caller.execution_id and caller.execution_id != id:
-        raise no_execution()
-    return id
-
-
-def ended(status: Status) -> Refusal:
-    return Refusal(Reason.EXECUTION_ENDED, f"the execution has ended as {status}; start a new one")
 
 
 def _need_owner(caller: Caller, action: str) -> None:

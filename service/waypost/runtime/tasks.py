@@ -16,10 +16,9 @@ from waypost.languages.values import Json
 from waypost.runtime.executor import Executor, Job
 from waypost.runtime.inputs import Paging, digest, read_name, read_object
 from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys
-from waypost.runtime.sessions import find_receipt
 from waypost.runtime.turns import Signals
 from waypost.stages.registered import NAME, RegisteredStage, check_charges
-from waypost.store import executions, tasks, workflows
+from waypost.store import executions, journal, tasks, workflows
 from waypost.store.database import Database, Id
 from waypost.store.tasks import Leased, Spent
 
@@ -135,7 +134,7 @@ class Tasks:
         held = await tasks.is_held(self._db, id, lease.task_id, caller.user_id, lease.token)
         if held and await self._apply(id, caller.user_id, lease.task_id, fingerprint, result):
             return False
-        if (receipt := await find_receipt(self._db, id, lease.task_id)) and receipt.digest == fingerprint:
+        if (receipt := await journal.receipt(self._db, id, lease.task_id)) and receipt.digest == fingerprint:
             return True
         raise Refusal(Reason.LEASE_LOST, "the lease has ended or the task is closed; drop the result, and poll again")
 

@@ -12,10 +12,11 @@ from uuid import UUID
 from msgspec import Struct
 
 from waypost.engine import budget, commands
-from waypost.engine.frames import Failure, Frame, Wait, Waits, in_branch
+from waypost.engine.frames import ROOT, Failure, Frame, Wait, Waits, in_branch
 from waypost.engine.graph import Shown
 from waypost.engine.run import Run
 from waypost.engine.state import State, Status, StepKey
+from waypost.errors import Reason, Refusal
 from waypost.languages.values import KIB, MIB, encode, to_text
 from waypost.materialize.command import command, directive
 from waypost.materialize.files import GRANT_SECONDS
@@ -78,6 +79,24 @@ class View(Struct):
     artifacts: str = ""
     result_omitted: bool = False
     meters: str = ""
+
+
+class Position(Struct):
+    frame_id: int
+    node_id: str
+    session_id: str
+    branch: str
+    graph: str
+
+    @classmethod
+    def of(cls, state: State, frame: Frame) -> "Position":
+        graph, origin = frame.place.graph, frame.place.origin
+        name = graph.name or ("" if frame.place.session == ROOT else graph.workflow)
+        return cls(frame.id, frame.node.id, state.id + origin.path, origin.branch, name)
+
+
+def ended(status: Status) -> Refusal:
+    return Refusal(Reason.EXECUTION_ENDED, f"the execution has ended as {status}; start a new one")
 
 
 def look(run: Run, identity: Identity, lens: Lens, archive_url: str) -> View:

@@ -3,7 +3,7 @@
 import math
 import re
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from waypost.languages.cel import compile_cel
 from waypost.languages.faults import SourceError, shorten, suggest
@@ -12,7 +12,7 @@ from waypost.stages.contract import KINDS, Contract
 
 NAME = re.compile(r"[\w.-]{1,100}")
 _MAX_FIELDS = 200
-_MAX_SECONDS = 30 * 86400
+_SHORTEST_LEASE, _MAX_SECONDS = 0.1, 30 * 86400
 
 
 class RegisteredStage(Struct, frozen=True):
@@ -42,7 +42,7 @@ class RegisteredStage(Struct, frozen=True):
                 raise SourceError(
                     f"{name!r} of the arguments or outputs has the unknown type {shorten(kind)!r}{suggest(kind, KINDS)}"
                 )
-        if not (0 < self.timeout_seconds <= _MAX_SECONDS and 0.1 <= self.lease_seconds <= _MAX_SECONDS):
+        if not (0 < self.timeout_seconds <= _MAX_SECONDS and _SHORTEST_LEASE <= self.lease_seconds <= _MAX_SECONDS):
             raise SourceError("timeout_seconds is above 0, lease_seconds is at least 0.1, and both are within 30 days")
         if not 1 <= self.max_deliveries <= 100:
             raise SourceError("max_deliveries is 1 to 100")
@@ -54,6 +54,16 @@ class RegisteredStage(Struct, frozen=True):
                 compile_cel(source)
             except SourceError as problem:
                 raise SourceError(f"reserve: {problem}") from None
+
+
+def with_defaults(given: RegisteredStage) -> RegisteredStage:
+    """For a stage whose caller gave 0 for the limits that it left out."""
+    usual = RegisteredStage(given.contract)
+    timeout = given.timeout_seconds or usual.timeout_seconds
+    # A lease as long as the timeout would never let a dead worker's task go to another.
+    lease = given.lease_seconds or min(max(timeout / 3, _SHORTEST_LEASE), usual.lease_seconds)
+    deliveries = given.max_deliveries or usual.max_deliveries
+    return structs.replace(given, timeout_seconds=timeout, lease_seconds=lease, max_deliveries=deliveries)
 
 
 def check_charges(charges: dict[str, float]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 from weakref import WeakSet
 
 import asyncpg
@@ -26,6 +26,8 @@ _CONNECTION_LOST = (
     asyncpg.PostgresConnectionError,
     asyncpg.exceptions.OperatorInterventionError,
 )
+OLDEST_POSTGRES = 14
+_CONNECT_SECONDS = 3
 _CONSTRAINTS = {
     "projects_one_name": (Reason.PROJECT_NAME_TAKEN, "you have a project with this name; choose another"),
     "projects_one_folder": (Reason.WORKSPACE_TAKEN, "this folder is not available; choose another path"),
@@ -33,12 +35,13 @@ _CONSTRAINTS = {
 # Every query looks rows up by key. A plan made while a table was tiny would otherwise go on scanning it as it grows,
 # and statements over arrays would be planned anew on each call.
 _PLANNER = {"enable_seqscan": "off", "plan_cache_mode": "force_generic_plan", "jit": "off"}
-
-
+# After waiting for a lock, a statement must see what its holder committed, whatever the database's default is.
+ISOLATION: Final = "read_committed"
+_SESSION = _PLANNER | {"default_transaction_isolation": "read committed"}
 _BOUND_LOCKS = "set local idle_in_transaction_session_timeout = '30s'; set local lock_timeout = '10s'"
 """Postgres would keep the locks of a frozen replica, or of a lost host, for hours."""
-_PASSING = ("40", "53300", "55P03", "25006")
-"""A deadlock, too many connections, a lock that was not had in time, and a standby during a failover."""
+_PASSING = ("40", "55P03", "25006")
+"""A deadlock, a lock that was not had in time, and a standby during a failover."""
 
 
 class Conflict(Exception):
@@ -53,18 +56,21 @@ class StatementFailed(Refusal):
         super().__init__(Reason.DATABASE_UNAVAILABLE, f"the database refused a statement ({self.cause}); try again")
 
 
+class Unreachable(Refusal):
+    def __init__(self, cause: str = "") -> None:
+        self.cause = cause
+        """For the operator, and not the caller."""
+        advice = "the database is not answering; repeat the call unchanged in a moment"
+        super().__init__(Reason.DATABASE_UNAVAILABLE, advice)
+
+
 class Queryable(Protocol):
     async def fetch(self, query: str, /, *arguments: Any) -> list[Row]: ...
 
 
-def unavailable() -> Refusal:
-    return Refusal(Reason.DATABASE_UNAVAILABLE, "the database is not answering; repeat the call unchanged in a moment")
-
-
 def translate(error: Exception) -> Exception:
     if isinstance(error, _CONNECTION_LOST):
-        log.debug("database connection lost", error=type(error).__name__)
-        return unavailable()
+        return Unreachable(str(error) if isinstance(error, OSError) else type(error).__name__)
     if not isinstance(error, asyncpg.PostgresError):
         return error
     if getattr(error, "sqlstate", "").startswith(_PASSING):
@@ -98,10 +104,11 @@ class Database:
     def __init__(self, url: str, *, pool_size: int = 2, pooler: bool = False, patient: bool = False) -> None:
         self.healthy, self._is_open = True, False
         self._offset = time.time() - time.monotonic()
-        self._options: dict[str, Any] = {"dsn": url, "timeout": 3, "command_timeout": None if patient else 20}
+        self._options: dict[str, Any] = {"dsn": url, "command_timeout": None if patient else 20}
         # PgBouncer in transaction mode passes on neither named statements nor settings.
-        self._options |= {"statement_cache_size": 0} if pooler else {"server_settings": _PLANNER}
-        self._pool = asyncpg.create_pool(min_size=1, max_size=pool_size, reset=_keep_session, connect=self._refill)
+        self._options |= {"statement_cache_size": 0} if pooler else {"server_settings": _SESSION}
+        # With a minimum, the pool would log each try to refill itself during an outage.
+        self._pool = asyncpg.create_pool(min_size=0, max_size=pool_size, reset=_keep_session, connect=self._refill)
         self._transactions = asyncio.Semaphore(max(pool_size // 2, 1))
         """They may wait for locks, so they never get the whole pool."""
         self._connections: WeakSet[asyncpg.Connection[Row]] = WeakSet()
@@ -117,8 +124,13 @@ class Database:
             self._pool.terminate()
 
     async def connect(self) -> "asyncpg.Connection[Row]":
-        """A connection outside the pool."""
-        connection: asyncpg.Connection[Row] = await asyncpg.connect(**self._options)
+        """A connection outside the pool. However that fails, it raises OSError."""
+        try:
+            connection: asyncpg.Connection[Row] = await asyncpg.connect(timeout=_CONNECT_SECONDS, **self._options)
+        except TimeoutError:
+            raise TimeoutError(f"no answer within {_CONNECT_SECONDS} seconds") from None
+        except (asyncpg.PostgresError, asyncpg.InternalClientError) as error:
+            raise ConnectionRefusedError(str(error)) from None
         self._connections.add(connection)
         return connection
 
@@ -128,7 +140,7 @@ class Database:
 
     def require(self) -> None:
         if not self.healthy:
-            raise unavailable()
+            raise Unreachable
 
     def give_up(self) -> None:
         """Fail what is in flight too: a silent host, or a pooler in front of a dead one, would hold it for minutes."""
@@ -159,7 +171,11 @@ class Database:
         """Errors of the block's own, from the disk for one, must not be OSError: that reads as a lost connection."""
         self.require()
         with translated():
-            async with self._transactions, self._pool.acquire() as connection, connection.transaction():
+            async with (
+                self._transactions,
+                self._pool.acquire() as connection,
+                connection.transaction(isolation=ISOLATION),
+            ):
                 await connection.execute(_BOUND_LOCKS)
                 yield connection
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from waypost.engine.run import Receipt
+from waypost.engine.run import Receipt, opened_at
 from waypost.languages.values import encode
 from waypost.store.database import Queryable, one
 
@@ -23,11 +23,13 @@ class Commit(NamedTuple):
     events: bytes | None
 
 
-async def receipt(db: Queryable, id: UUID, step_id: str, opened_at: int) -> Receipt | None:
+async def receipt(db: Queryable, id: UUID, step_id: str) -> Receipt | None:
     """The answer to a step is nearly always in the row after the one that opened it, so it needs no index."""
+    if (opened := opened_at(step_id)) is None:
+        return None
     query = """select digest, branch from journal where execution_id = $1 and sequence > $2 and step_id = $3
         order by sequence limit 1"""
-    row = await one(db, query, id, opened_at, step_id)
+    row = await one(db, query, id, opened, step_id)
     return Receipt(step_id, row[0], row[1].decode()) if row else None
 
 

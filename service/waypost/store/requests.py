@@ -1,6 +1,7 @@
 """Records a `request_id` in the commit of what it did, so that a repeat does nothing."""
 
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 
 from msgspec import Struct
 
@@ -37,3 +38,12 @@ async def once(db: Database, request: Request | None, action: Callable[[Queryabl
         outcome = await action(transaction)
         await transaction.fetch("update requests set outcome = $3 where user_id = $1 and id = $2", *key, outcome)
         return outcome
+
+
+async def prune(db: Queryable, older_than: timedelta) -> None:
+    """Forget the old requests that belong to no execution. The rest go with theirs."""
+    query = """delete from requests where ctid = any(array(
+        select ctid from requests where execution_id is null and created_at < now() - $1::interval limit 1000))
+        returning 1"""
+    while await db.fetch(query, older_than):
+        pass

@@ -5,12 +5,16 @@ from importlib.resources import files
 
 import asyncpg
 
-from waypost.store.database import Database
+from waypost.store.database import ISOLATION, OLDEST_POSTGRES, Database
 
 _LOCK = 0x57617970
 _EPOCH = 1 << 48
 _COMPATIBLE = re.compile(r"^-- compatible-from: (\d+)$", re.MULTILINE)
 """A migration with this line lets releases that know only that earlier format go on running beside it."""
+_HINTS = {
+    "startup parameter": "; behind PgBouncer, set WAYPOST_POOLER=true",
+    "unrecognized configuration parameter": "; take it out of the URL",
+}
 
 
 class Unusable(Exception):
@@ -28,15 +32,16 @@ async def prepare(db: Database) -> None:
     try:
         await _migrate(db)
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        pooled = "startup parameter" in str(error)
-        hint = "; behind PgBouncer, set WAYPOST_POOLER=true" if pooled else ""
+        hint = next((hint for words, hint in _HINTS.items() if words in str(error)), "")
         raise Unusable(f"cannot use the database: {str(error) or type(error).__name__}{hint}") from None
 
 
 async def _migrate(db: Database) -> None:
     scripts, connection = migrations(), await db.connect()
     try:
-        async with connection.transaction():
+        if (major := connection.get_server_version().major) < OLDEST_POSTGRES:
+            raise Unusable(f"the database runs Postgres {major}, and Waypost needs {OLDEST_POSTGRES} or newer")
+        async with connection.transaction(isolation=ISOLATION):
             # A transaction's lock, since a session's would not survive a pooler.
             await connection.execute(f"select pg_advisory_xact_lock({_LOCK})", timeout=3600)
             if await connection.fetchval("show synchronous_commit") == "off":

@@ -170,7 +170,8 @@ class ProjectServiceServicer:
     def ConfirmWorkspace(self, request, context):
         """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
         INVALID_ARGUMENT: the project is not in runner mode, or the path's text is refused.
-        ABORTED: `revision` is not the project's. FAILED_PRECONDITION: the path differs and the project is busy.
+        ABORTED: it would change something, and `revision` is not the project's.
+        FAILED_PRECONDITION: the path differs and the project is busy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -72,7 +72,8 @@ class ProjectServiceStub:
     ConfirmWorkspace: _grpc.UnaryUnaryMultiCallable[_project_pb2.ConfirmWorkspaceRequest, _project_pb2.ConfirmWorkspaceResponse]
     """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
     INVALID_ARGUMENT: the project is not in runner mode, or the path's text is refused.
-    ABORTED: `revision` is not the project's. FAILED_PRECONDITION: the path differs and the project is busy.
+    ABORTED: it would change something, and `revision` is not the project's.
+    FAILED_PRECONDITION: the path differs and the project is busy.
     """
     GetPermissions: _grpc.UnaryUnaryMultiCallable[_project_pb2.GetPermissionsRequest, _project_pb2.GetPermissionsResponse]
     """Reads permissions.json. A missing folder or file reads as empty, which means that everything needs approval.
@@ -127,7 +128,8 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     ConfirmWorkspace: _aio.UnaryUnaryMultiCallable[_project_pb2.ConfirmWorkspaceRequest, _project_pb2.ConfirmWorkspaceResponse]  # type: ignore[assignment]
     """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
     INVALID_ARGUMENT: the project is not in runner mode, or the path's text is refused.
-    ABORTED: `revision` is not the project's. FAILED_PRECONDITION: the path differs and the project is busy.
+    ABORTED: it would change something, and `revision` is not the project's.
+    FAILED_PRECONDITION: the path differs and the project is busy.
     """
     GetPermissions: _aio.UnaryUnaryMultiCallable[_project_pb2.GetPermissionsRequest, _project_pb2.GetPermissionsResponse]  # type: ignore[assignment]
     """Reads permissions.json. A missing folder or file reads as empty, which means that everything needs approval.
@@ -233,7 +235,8 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_project_pb2.ConfirmWorkspaceResponse, _abc.Awaitable[_project_pb2.ConfirmWorkspaceResponse]]:
         """A runner says that it has seen the folder. A repeat changes nothing; a different path is a conversion.
         INVALID_ARGUMENT: the project is not in runner mode, or the path's text is refused.
-        ABORTED: `revision` is not the project's. FAILED_PRECONDITION: the path differs and the project is busy.
+        ABORTED: it would change something, and `revision` is not the project's.
+        FAILED_PRECONDITION: the path differs and the project is busy.
         """
 
     @_abc_1.abstractmethod

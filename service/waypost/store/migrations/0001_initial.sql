@@ -40,9 +40,11 @@ create table requests (
     digest bytea not null,
     outcome bytea,
     execution_id uuid,
+    created_at timestamptz not null default now(),
     constraint requests_once primary key (user_id, id)
 );
 create index requests_by_execution on requests (execution_id) where execution_id is not null;
+create index requests_by_age on requests (created_at) where execution_id is null;
 
 create table workflows (
     user_id bigint not null references users,
@@ -118,7 +120,7 @@ create unique index folders_one_owner on folders (md5(path));
 create type execution_status as enum
     ('running', 'waiting', 'paused', 'completed', 'failed', 'cancelled', 'budget_exceeded');
 
--- A step changes no indexed column, and the pages keep room for the new row, so it writes to no index.
+-- The pages keep room for a new row, so a step that leaves the status and the due time alone writes to no index.
 create table executions (
     -- Version 7, so that the order of ids is the order of creation.
     id uuid primary key,
