@@ -254,10 +254,15 @@ class Run:
 
     def _take_turn(self, frame: Frame, until: float) -> None:
         """Run the first ready frame until it waits, ends or gives way."""
-        state = self.state
+        state, ticket = self.state, frame.ticket
         head = state.head
         state.changed[frame.id] = frame
-        while (phase := frame.phase) is not LEAVE:
+        while True:
+            if (phase := frame.phase) is LEAVE:
+                self._end(frame, frame, None)
+                # It may have begun the next item of a map, and kept its place.
+                if (phase := frame.phase) is not ENTER or frame.ticket != ticket or self.world.clock() >= until:
+                    return
             node = frame.node
             try:
                 if phase is ENTER:
@@ -280,7 +285,7 @@ class Run:
                 return
             self._move(frame, target)
             if frame.phase is LEAVE:
-                break
+                continue
             if (now := self.world.clock()) > self._deadline:
                 raise self._late(now)
             is_turn_up = not head.steps % _TURN
@@ -289,7 +294,6 @@ class Run:
                 return
             if now >= until or (is_turn_up and state.timers):
                 return
-        self._end(frame, frame, None)
 
     def _unqueue(self) -> None:
         if self.slot_is_free():

@@ -29,6 +29,8 @@ log = structlog.get_logger()
 
 _Outcome = TypeVar("_Outcome")
 
+_BACKGROUND_BURST_SECONDS = BURST_SECONDS / 5
+"""A call needs a dozen turns of the event loop, and each may have a burst of every run in the background."""
 SLICE_SECONDS = 0.05
 """The longest that automatic work runs without a commit."""
 _LONG_SLICE_SECONDS = 2.0
@@ -176,7 +178,7 @@ class Executor:
                 raise
             return None
         if run.has_changes or job.drives:
-            await self._advance(run, copy.identity)
+            await self._advance(run, copy.identity, _BACKGROUND_BURST_SECONDS if job.drives else BURST_SECONDS)
         if run.has_changes:
             view = await self._commit(job, attempt, copy, run)
             return (outcome, view) if view else None
@@ -207,12 +209,12 @@ class Executor:
         attempt.copy, attempt.checked = await self._copies.current(job.id, job.user_id, copy), True
         return attempt.copy is not copy
 
-    async def _advance(self, run: Run, identity: Identity) -> None:
+    async def _advance(self, run: Run, identity: Identity, burst: float) -> None:
         clock, answers = self._db.now, run.world.answers
         began = now = clock()
         while True:
             try:
-                if not run.advance(now + BURST_SECONDS):
+                if not run.advance(now + burst):
                     return
                 longest = _LONG_SLICE_SECONDS if _NOTES in answers or run.nodes <= _FEW_NODES else SLICE_SECONDS
                 if clock() - began > longest or len(run.encode_events()) > _SLICE_BYTES:
