@@ -24,7 +24,7 @@ def _arguments() -> argparse.Namespace:
         metavar="GROUP",
         help=f"any of {', '.join(COMPARISONS)}; or {INTERFACES}, which runs only when it is named",
     )
-    parser.add_argument("--seconds", type=float, default=2, help="for each side of a row that has no fixed size (2)")
+    parser.add_argument("--seconds", type=float, default=5, help="for each side of a row that has no fixed size (5)")
     parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
     arguments = parser.parse_args()
     if not 0 < arguments.seconds <= 60:
