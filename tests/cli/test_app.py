@@ -34,6 +34,8 @@ def test_a_command_has_help_and_its_function_takes_its_parameters(path, command)
     assert command.help and all(parameter.help for parameter in command.params)
     declared = {parameter.name for parameter in command.params} - SHARED
     taken = inspect.signature(command.callback).parameters.keys() - SHARED
+    if "selection" in taken:
+        taken = taken - {"selection"} | {"execution", "filters", "dry_run", "yes"}
     if "filters" in taken:
         taken = taken - {"filters"} | set(FILTER_NAMES)
     assert taken == declared or ("options" in taken and taken - {"options"} <= declared)

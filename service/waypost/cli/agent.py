@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -41,15 +42,7 @@ _PR_SET_DUMPABLE = 4
     help="How long a command may go on after SIGINT or SIGTERM.",
 )
 @with_connection
-def agent(
-    connection: Connection,
-    command: Sequence[str],
-    queues: Sequence[str],
-    concurrency: int,
-    tries: int,
-    lease_seconds: float,
-    grace_seconds: float,
-) -> None:
+def agent(connection: Connection, command: Sequence[str], queues: Sequence[str], **options: Any) -> None:
     """Take steps from a queue, and run a command for each.
 
     The command runs in a fresh folder that holds the workflow's files, with the prompt on standard input. It writes its
@@ -64,9 +57,7 @@ def agent(
         return collect(work, await run_command(arguments, work.folder, environment | variables, prompt))
 
     async def serve(client: Client) -> None:
-        member = Agent(
-            client, concurrency=concurrency, tries=tries, lease_seconds=lease_seconds, grace_seconds=grace_seconds
-        )
+        member = Agent(client, **options)
         for name in dict.fromkeys(queues):
             member.queue(name)(answer)
         await member.run_until_signal()

@@ -8,8 +8,7 @@ import click
 from waypost.cli.advice import decision_advice
 from waypost.cli.connection import remote
 from waypost.cli.inputs import pairs
-from waypost.cli.limits import first, limit_option
-from waypost.cli.options import labels_option
+from waypost.cli.options import first, labels_option, limit_option
 from waypost.cli.output import Reply, one_line, table
 from waypost.cli.transcript import lease_lines, quoted, span
 from waypost.client import Client, OpenStep, OpenTask

@@ -13,7 +13,7 @@ from waypost.cli.commands import json_option, reporting
 from waypost.cli.inputs import Seconds
 from waypost.cli.output import CommandError, ExitCode, Reply
 from waypost.cli.progress import progress_line
-from waypost.cli.references import execution_id
+from waypost.cli.references import execution_id, project_id
 from waypost.cli.wording import in_commands
 from waypost.client import Client, NotAllowed, NotFound, Unavailable, WaypostError
 
@@ -39,7 +39,7 @@ class Connection:
     def run(self, work: Callable[..., Replies], **arguments: Any) -> None:
         """Calls `work` with a client and the arguments, shows the replies, and exits with the code of the last.
 
-        An argument named `execution` arrives as an id, even if it was given as WORKFLOW:KEY.
+        An argument named `execution` or `project` arrives as an id, even if it was given as WORKFLOW:KEY or a name.
         """
         try:
             sys.exit(asyncio.run(self._show(work, arguments)))
@@ -49,7 +49,7 @@ class Connection:
                 message = "no key was given; set WAYPOST_KEY to the output of `waypost keys create --user NAME`"
             elif error.reason == "UNAVAILABLE":
                 message += f"\n{_outage_advice(message)}"
-            raise CommandError(error.reason, message, _CODES.get(type(error), ExitCode.REFUSED)) from None
+            raise CommandError(error.reason, message, exit_code(error)) from None
         finally:
             progress_line.erase()
 
@@ -62,8 +62,9 @@ class Connection:
             connect_timeout=_CONNECT_SECONDS,
             progress=progress_line,
         ) as client:
-            if reference := arguments.get("execution"):
-                arguments["execution"] = await execution_id(client, reference)
+            for name, find in (("execution", execution_id), ("project", project_id)):
+                if arguments.get(name):
+                    arguments[name] = await find(client, arguments[name])
             replies, reply = work(client, **arguments), None
             if isinstance(replies, AsyncIterator):
                 async for reply in replies:
@@ -72,6 +73,10 @@ class Connection:
                 progress_line.erase()
                 reply.show(self.as_json)
         return reply.code if reply else ExitCode.OK
+
+
+def exit_code(error: WaypostError) -> ExitCode:
+    return _CODES.get(type(error), ExitCode.REFUSED)
 
 
 def _outage_advice(cause: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from waypost.cli.advice import advise
 from waypost.cli.inputs import INT32_MAX, ask
 from waypost.cli.narration import narrate
-from waypost.cli.output import CommandError, ExitCode, Reply, WrongUsage, compact, one_line
+from waypost.cli.output import CommandError, ExitCode, Reply, compact, one_line
 from waypost.cli.wording import in_commands
 from waypost.client import Client, Conflict, InvalidRequest, JsonText, NotFound
 from waypost.client.models import DebugAction, DebugResponse
@@ -45,9 +45,6 @@ async def converse(client: Client, execution_id: str) -> AsyncIterator[Reply]:
             continue
         try:
             state = await _perform(client, execution_id, name, rest.strip())
-        except WrongUsage as error:
-            yield CommandError(error.reason, error.message, ExitCode.OK).reply()
-            continue
         except (InvalidRequest, Conflict, NotFound) as error:
             yield CommandError(error.reason, in_commands(error), ExitCode.OK).reply()
             continue
@@ -93,14 +90,14 @@ async def _move(client: Client, execution_id: str, action: DebugAction, count: i
 
 def _number(text: str) -> int:
     if not text.isdecimal() or len(text) > 10 or int(text) > INT32_MAX:
-        raise WrongUsage(f"expected a whole number, not {text!r}")
+        raise InvalidRequest("USAGE", f"expected a whole number, not {text!r}")
     return int(text)
 
 
 def _assignment(text: str) -> JsonText:
     name, _, value = text.partition(" ")
     if not value:
-        raise WrongUsage('expected a name and JSON, such as: set title "Hello"')
+        raise InvalidRequest("USAGE", 'expected a name and JSON, such as: set title "Hello"')
     return JsonText(f"{{{compact(name)}:{value}}}")
 
 

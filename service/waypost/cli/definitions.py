@@ -6,7 +6,7 @@ import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import click
 import msgspec
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # The client imports gRPC, which `validate` has no need to wa
     from waypost.client import models
     from waypost.definition.report import Report
     from waypost.engine.graph import Workflow
+    from waypost.materialize.stored import Sources
 
 _Value = TypeVar("_Value")
 
@@ -39,6 +40,19 @@ class Issue(msgspec.Struct):
     file: str
     line: int
     column: int
+
+    @property
+    def position(self) -> Position:
+        return Position(self.file, self.line, self.column)
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.node_id and f"node {self.node_id}", self.field, self.message)))
+
+
+class Checked(NamedTuple):
+    definition: Definition
+    sources: Sources | None
+    report: Report
 
 
 class PolicyFile:
@@ -77,8 +91,9 @@ class Outcome(msgspec.Struct):
             issue = Issue(it.severity, it.node_id, it.field, in_commands(it), it.file, it.line, it.column)
             self.issues.append(policy.relocate(issue))
 
-    def take(self, definition: Definition, compiled: Report, policy: PolicyFile) -> None:
+    def take(self, checked: Checked, policy: PolicyFile) -> None:
         """Takes what compiling it here has found."""
+        definition, _, compiled = checked
         self.valid = compiled.valid
         for it in compiled.issues:
             position = definition.locate(it.node_id, it.field, it.message)
@@ -89,9 +104,7 @@ class Outcome(msgspec.Struct):
         self.issues.append(Issue("error", "", "", message, *position))
 
     def lines(self) -> Iterator[str]:
-        for issue in self.issues:
-            where, node = Position(issue.file, issue.line, issue.column), issue.node_id and f"node {issue.node_id}"
-            yield ": ".join(filter(None, (str(where), issue.severity, node, issue.field, issue.message)))
+        yield from (f"{issue.position}: {issue.severity}: {issue}" for issue in self.issues)
         stored = f"stored as {self.name}, version {self.version}"
         yield f"{self.file}: {'invalid' if not self.valid else stored if self.version else 'valid'}"
 
@@ -113,8 +126,8 @@ def validate(paths: Sequence[Path], policy: Path | None, strict: bool, stages: S
     checked = {path: it for path, outcome in outcomes.items() if (it := _check(path, limits, outcome, stages))}
     if len(outcomes) > 1:
         _check_calls(list(checked.values()), all_read=len(checked) == len(outcomes))
-    for path, (definition, compiled) in checked.items():
-        outcomes[path].take(definition, compiled, limits)
+    for path, it in checked.items():
+        outcomes[path].take(it, limits)
         outcomes[path].valid &= not (strict and outcomes[path].issues)
     return report(list(outcomes.values()))
 
@@ -149,21 +162,17 @@ def read_definition(path: Path, outcome: Outcome) -> Definition | None:
         return None
 
 
-def compile_file(path: Path, policy: PolicyFile, outcome: Outcome) -> Workflow | None:
-    """Compile a workflow here, and leave its issues in the outcome."""
+def compile_file(path: Path, policy: PolicyFile, outcome: Outcome) -> tuple[Workflow, Checked] | None:
+    """None if it is invalid. Its issues are left in the outcome."""
     if (checked := _check(path, policy, outcome)) is None:
         return None
-    outcome.take(*checked, policy)
-    return checked[1].workflow
+    outcome.take(checked, policy)
+    return (checked.report.workflow, checked) if checked.report.workflow else None
 
 
-def _check(
-    path: Path, policy: PolicyFile, outcome: Outcome, stages: Sequence[str] = ()
-) -> tuple[Definition, Report] | None:
-    from waypost.cli.sources import local_sources
+def _check(path: Path, policy: PolicyFile, outcome: Outcome, stages: Sequence[str] = ()) -> Checked | None:
+    from waypost.cli.sources import local_sources, local_stages
     from waypost.definition.compiler import compile_workflow
-    from waypost.stages.contract import Contract
-    from waypost.stages.registered import RegisteredStage
 
     if (definition := read_definition(path, outcome)) is None:
         return None
@@ -172,17 +181,17 @@ def _check(
     except DocumentError as error:
         outcome.refuse(error.position, error.message)
         return None
-    served = {name: RegisteredStage(Contract(name, {}, {}, open_arguments=True)) for name in stages}
-    return definition, compile_workflow(definition.text, policy.text, served or None, sources=sources)
+    compiled = compile_workflow(definition.text, policy.text, local_stages(stages) or None, sources=sources)
+    return Checked(definition, sources, compiled)
 
 
-def _check_calls(checked: Sequence[tuple[Definition, Report]], all_read: bool) -> None:
+def _check_calls(checked: Sequence[Checked], all_read: bool) -> None:
     """Check the workflows against each other. Only a server has the version that a call pins."""
     from waypost.definition.calls import Mismatch, calls_in
     from waypost.nodes.subgraph import pinned
 
-    callees = by_graph_id([(definition.name, definition, compiled) for definition, compiled in checked])
-    for definition, compiled in checked:
+    callees = by_graph_id([(definition.name, definition, compiled) for definition, _, compiled in checked])
+    for definition, _, compiled in checked:
         for graph_id, calls in calls_in(definition.value).items():
             if graph_id in callees and (interface := callees[graph_id].interface):
                 compiled.warn_of_calls(interface.mismatches(calls))

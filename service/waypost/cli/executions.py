@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from typing import Any
 
 import click
 
@@ -11,9 +12,16 @@ from waypost.cli.connection import remote
 from waypost.cli.debugger import converse
 from waypost.cli.inputs import INT32_MAX, json_argument, pairs
 from waypost.cli.narration import narrate_rejection
-from waypost.cli.options import execution_argument, follow_branch_option, labels_option, teleport_option, wait_option
+from waypost.cli.options import (
+    execution_argument,
+    follow_branch_option,
+    input_argument,
+    labels_option,
+    project_option,
+    teleport_option,
+    wait_option,
+)
 from waypost.cli.output import CommandError, ExitCode, Reply, compact, one_line, shortened
-from waypost.cli.projects import find_project
 from waypost.cli.references import either_key_option
 from waypost.cli.wording import in_commands
 from waypost.client import AnswerRejected, Client, Event, JsonText, NotFound
@@ -26,8 +34,8 @@ _MAX_PAYLOAD_CHARACTERS = 200
 
 @click.command()
 @click.argument("workflow", help="The workflow's name.")
-@click.argument("input", default="", help="Starting variables: JSON, @FILE, or - for standard input.")
-@click.option("--project", default="", help="Run it in this project, by name or id.")
+@input_argument
+@project_option
 @click.option("--file", "files", multiple=True, help="NAME=PATH: a file or a folder, as a variable. May be repeated.")
 @labels_option
 @click.option(
@@ -49,28 +57,15 @@ async def start(
     project: str,
     files: Sequence[str],
     labels: Sequence[str],
-    priority: int,
-    debug: bool,
-    request_id: str,
     quiet: bool,
-    wait: float,
+    **options: Any,
 ) -> Reply:
     """Start a workflow, and show its first step.
 
     If the workflow already has an execution with the --key, it shows that one, and starts nothing.
     """
-    execution = await client.start(
-        workflow,
-        JsonText(json_argument(input)),
-        key=business_key,
-        files=pairs("--file", files),
-        project_id=project and await find_project(client, project),
-        labels=pairs("--label", labels),
-        priority=priority,
-        debug=debug,
-        request_id=request_id,
-        wait=wait,
-    )
+    options |= {"files": pairs("--file", files), "labels": pairs("--label", labels), "project_id": project}
+    execution = await client.start(workflow, JsonText(json_argument(input)), key=business_key, **options)
     reply = await report(client, execution)
     return Reply(execution.id, execution.id, reply.code) if quiet else reply
 

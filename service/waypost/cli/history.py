@@ -1,6 +1,7 @@
 """Commands that read an execution's past, and redo it from a step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -17,7 +18,7 @@ _MAX_OFFERED = 20
 
 _step = click.argument("step", help="A step's id from `waypost history`, or the name of a node that has one step.")
 _branch = click.option("--branch", default="", help="Look for the node only in this branch, such as 'fan[2]'.")
-_version = click.option("--version", type=COUNT, default=0, help="Carry on with this version of the workflow.")
+_version = click.option("--version", "workflow_version", type=COUNT, default=0, help="Carry on with this version.")
 _request_id = click.option("--request-id", default="", help="Repeating the command with this id does nothing new.")
 
 
@@ -83,16 +84,13 @@ async def variables(client: Client, execution: str, names: Sequence[str], step: 
 @_request_id
 @wait_option
 @remote
-async def rewind(
-    client: Client, execution: str, step: str, branch: str, version: int, request_id: str, wait: float
-) -> Reply:
+async def rewind(client: Client, execution: str, step: str, branch: str, **options: Any) -> Reply:
     """Open a step again, and undo what followed it.
 
     Work in other branches is kept, and what is undone stays in the history.
     """
     step_id = await _find_step(client, execution, step, branch)
-    rewound = await client.rewind(execution, step_id, workflow_version=version, request_id=request_id, wait=wait)
-    return await report(client, rewound)
+    return await report(client, await client.rewind(execution, step_id, **options))
 
 
 @click.command()
@@ -104,23 +102,11 @@ async def rewind(
 @_request_id
 @wait_option
 @remote
-async def fork(
-    client: Client,
-    execution: str,
-    step: str,
-    branch: str,
-    version: int,
-    labels: Sequence[str],
-    request_id: str,
-    wait: float,
-) -> Reply:
+async def fork(client: Client, execution: str, step: str, branch: str, labels: Sequence[str], **options: Any) -> Reply:
     """Start a new execution at a step of another, which stays as it is."""
     given = pairs("--label", labels)
     step_id = await _find_step(client, execution, step, branch)
-    forked = await client.fork(
-        execution, step_id, workflow_version=version, labels=given, request_id=request_id, wait=wait
-    )
-    return await report(client, forked)
+    return await report(client, await client.fork(execution, step_id, labels=given, **options))
 
 
 async def _find_step(client: Client, execution_id: str, wanted: str, branch: str) -> str:

@@ -1,9 +1,8 @@
 """Commands for API keys."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -35,13 +34,10 @@ def create(
     user: str,
     role: Role | None,
     name: str,
-    execution: str,
-    branch: str,
-    queues: Sequence[str],
-    workflows: Sequence[str],
     ttl: str,
     data_dir: Path | None,
     database_url: str | None,
+    **options: Any,
 ) -> None:
     """Create a key, and print it alone. It cannot be shown again.
 
@@ -49,7 +45,7 @@ def create(
     key, for the user whose owner key you give.
     """
     if user:
-        if execution or branch or queues or workflows or ttl:
+        if ttl or any(options.values()):
             raise WrongUsage("--execution, --branch, --queue, --workflow and --ttl do not go with --user")
         # No client is made: gRPC must not start before `waypost.hosting` is imported.
         from waypost.hosting.admin import create_key, lacks_database
@@ -67,19 +63,13 @@ def create(
     if ttl and not 0 < seconds <= INT32_MAX:
         raise WrongUsage("--ttl is at least a second, and at most 68 years")
 
-    async def on_server(client: Client, execution: str) -> Reply:
+    async def on_server(client: Client, execution: str, **scope: Any) -> Reply:
         made = await client.keys.create(
-            role or "agent",
-            name=name,
-            execution_id=execution,
-            branch=branch,
-            ttl_seconds=seconds,
-            queues=queues,
-            workflows=workflows,
+            role or "agent", name=name, execution_id=execution, ttl_seconds=seconds, **scope
         )
         return Reply(made, made.secret)
 
-    connection.run(on_server, execution=execution)
+    connection.run(on_server, **options)
 
 
 @keys.command("list")

@@ -9,10 +9,9 @@ from waypost.cli.deliveries import fetch
 from waypost.cli.executions import approve, current, debug, start, step, watch
 from waypost.cli.filters import Filters, with_filters
 from waypost.cli.history import fork, history, rewind, variables
-from waypost.cli.limits import first, limit_option
 from waypost.cli.managing import cancel, delete, migrate, resume
 from waypost.cli.narration import narrate, overview, waits
-from waypost.cli.options import execution_argument
+from waypost.cli.options import execution_argument, first, limit_option
 from waypost.cli.output import Reply, compact, one_line, table
 from waypost.cli.signals import signal
 from waypost.client import Client

@@ -8,6 +8,7 @@ import click
 from waypost.cli.advice import project_remedy
 from waypost.cli.connection import remote
 from waypost.cli.output import CommandError, ExitCode, Reply, WrongUsage, one_line, table
+from waypost.cli.references import project_id
 from waypost.client import Client, Permissions, Project
 from waypost.client.models import ContainerState, ProjectMode
 
@@ -18,14 +19,6 @@ _RULE_HELP = "A rule such as 'Terminal(npm test:*)'. May be repeated."
 
 _project = click.argument("project", help="The project's name or id.")
 _path = click.option("--path", default="", help="An absolute path, for mounted and runner projects. It need not exist.")
-
-
-async def find_project(client: Client, name_or_id: str) -> str:
-    async for project in client.projects.list():
-        if name_or_id in (project.name, project.id):
-            return project.id
-    advice = f"there is no project {name_or_id!r}; see `waypost projects list`"
-    raise CommandError("PROJECT_NOT_FOUND", advice, ExitCode.NOT_FOUND)
 
 
 @projects.command()
@@ -52,16 +45,16 @@ async def list_projects(client: Client) -> Reply:
 @remote
 async def show(client: Client, project: str) -> Reply:
     """Show a project, and whether its folder is confirmed."""
-    return _reply(await client.projects.get(await find_project(client, project)))
+    return _reply(await client.projects.get(project))
 
 
 @projects.command()
-@_project
+@click.argument("name", metavar="PROJECT", help="The project's name or id.")
 @remote
-async def delete(client: Client, project: str) -> Reply:
+async def delete(client: Client, name: str) -> Reply:
     """Forget a project. No file is removed."""
-    await client.projects.delete(await find_project(client, project))
-    return Reply({"deleted": project}, f"Deleted {project}. Its files stay.")
+    await client.projects.delete(await project_id(client, name))
+    return Reply({"deleted": name}, f"Deleted {name}. Its files stay.")
 
 
 @projects.command()
@@ -70,7 +63,7 @@ async def delete(client: Client, project: str) -> Reply:
 @remote
 async def image(client: Client, project: str, image: str) -> Reply:
     """Decide the container image."""
-    return _reply(await client.projects.decide_image(await find_project(client, project), image))
+    return _reply(await client.projects.decide_image(project, image))
 
 
 @projects.command()
@@ -78,7 +71,7 @@ async def image(client: Client, project: str, image: str) -> Reply:
 @remote
 async def start(client: Client, project: str) -> Reply:
     """Make the folder, and print the mount for your container runtime."""
-    started = await client.projects.start_container(await find_project(client, project))
+    started = await client.projects.start_container(project)
     if mount := started.mount:
         return Reply(started, f"{_describe(started.project)}\nMount {mount.source} at {mount.target}.")
     return Reply(started, _describe(started.project), ExitCode.REFUSED)
@@ -91,7 +84,7 @@ async def start(client: Client, project: str) -> Reply:
 @remote
 async def report(client: Client, project: str, state: ContainerState, reason: str) -> Reply:
     """Record the container's state."""
-    return _reply(await client.projects.report_container(await find_project(client, project), state, reason))
+    return _reply(await client.projects.report_container(project, state, reason))
 
 
 @projects.command()
@@ -103,8 +96,7 @@ async def convert(client: Client, project: str, mode: ProjectMode | None, path: 
     """Change the mode or the folder. Only permissions.json moves."""
     if not (mode or path):
         raise WrongUsage("give --mode, --path or both")
-    project_id = await find_project(client, project)
-    converted = await client.projects.convert(project_id, mode or (await client.projects.get(project_id)).mode, path)
+    converted = await client.projects.convert(project, mode or (await client.projects.get(project)).mode, path)
     left = converted.previous_root and f"\nIts other files stay in {converted.previous_root}."
     return Reply(converted, _describe(converted.project) + left)
 
@@ -115,7 +107,7 @@ async def convert(client: Client, project: str, mode: ProjectMode | None, path: 
 @remote
 async def confirm(client: Client, project: str, path: str) -> Reply:
     """Confirm a runner project's folder."""
-    confirmed = await client.projects.confirm_workspace(await find_project(client, project), path)
+    confirmed = await client.projects.confirm_workspace(project, path)
     return Reply(confirmed, _describe(confirmed.project))
 
 
@@ -130,8 +122,7 @@ async def permissions(
     client: Client, project: str, allow: Sequence[str], deny: Sequence[str], ask: Sequence[str], remove: Sequence[str]
 ) -> Reply:
     """Show the project's permissions, or add and remove rules."""
-    project_id = await find_project(client, project)
-    rules = await client.projects.get_permissions(project_id)
+    rules = await client.projects.get_permissions(project)
     if absent := set(remove).difference(rules.allow, rules.deny, rules.ask):
         raise CommandError("RULE_NOT_FOUND", f"there is no rule {min(absent)!r}; nothing changed", ExitCode.NOT_FOUND)
 
@@ -140,7 +131,7 @@ async def permissions(
 
     if allow or deny or ask or remove:
         wanted = Permissions(edited(rules.allow, allow), edited(rules.deny, deny), edited(rules.ask, ask), rules.etag)
-        rules = await client.projects.set_permissions(project_id, wanted)
+        rules = await client.projects.set_permissions(project, wanted)
     rows = ((verdict, rule) for verdict in ("allow", "deny", "ask") for rule in getattr(rules, verdict))
     return Reply(rules, table(("VERDICT", "RULE"), rows, "No rules, so everything needs approval."))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from math import inf
 
 import yaml
@@ -24,7 +24,7 @@ _Step = dict[str, Json]
 
 async def as_case(client: Client, history: GetHistoryResponse, execution: Execution) -> Reply:
     _check_is_whole(history, execution)
-    events = await _events(client, execution)
+    events = [event async for event in client.watch(execution.id, until=execution.sequence)]
     given, closings = history.input.items(), _closings(history.entries, events)
     steps = [*_answers(history.entries, closings), *_commands(history, events, closings)]
     parts = {
@@ -116,16 +116,6 @@ def _check_rewinds(
         else:
             continue
         raise CommandError("NOT_RECORDABLE", f"'{_name(target)}' in {target.branch} was rewound after {cause}")
-
-
-async def _events(client: Client, execution: Execution) -> list[Event]:
-    events = []
-    async with aclosing(client.watch(execution.id)) as stream:
-        async for event in stream:
-            events.append(event)
-            if event.sequence >= execution.sequence:
-                break
-    return events
 
 
 def _closings(entries: Sequence[HistoryEntry], events: Sequence[Event]) -> dict[int, Event]:

@@ -1,4 +1,4 @@
-"""Executions by their id or as WORKFLOW:KEY, and the option that gives a new one its business key."""
+"""Executions as WORKFLOW:KEY, projects by name, and the option that gives a new execution its business key."""
 
 import os
 import re
@@ -30,6 +30,14 @@ async def execution_id(client: Client, reference: str) -> str:
             raise
         problem = "only an owner's or an agent's key may find an execution by WORKFLOW:KEY; give its id"
         raise CommandError(refusal.reason, problem, ExitCode.NOT_ALLOWED) from None
+
+
+async def project_id(client: Client, name_or_id: str) -> str:
+    async for project in client.projects.list():
+        if name_or_id in (project.name, project.id):
+            return project.id
+    advice = f"there is no project {name_or_id!r}; see `waypost projects list`"
+    raise CommandError("PROJECT_NOT_FOUND", advice, ExitCode.NOT_FOUND)
 
 
 async def by_key(reference: str, call: Callable[[str, str], Awaitable[Execution]]) -> Execution:

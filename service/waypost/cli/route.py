@@ -1,7 +1,5 @@
 """The nodes through which an execution has passed, as its events and its history tell."""
 
-from contextlib import aclosing
-
 from waypost.client import Client, Execution
 from waypost.engine.graph import Graph, Workflow, in_branch
 
@@ -30,17 +28,14 @@ async def _visits(client: Client, execution: Execution) -> set[tuple[str, str]]:
     """Session and node. Only steps and tasks are marked as undone, so other work shares the fate of those before it."""
     is_undone = {entry.sequence: entry.undone async for entry in client.history(execution.id)}
     visits, undone_branches = set(), set[str]()
-    async with aclosing(client.watch(execution.id)) as events:
-        async for event in events:
-            if event.type == "session_rewound":
-                undone_branches.clear()
-            # A map tells of its items in its own branch, though each event belongs to one item.
-            elif event.node_id and not event.type.startswith("map_item_"):
-                follows = (in_branch(it, event.branch) or in_branch(event.branch, it) for it in undone_branches)
-                if is_undone[event.sequence] if event.sequence in is_undone else any(follows):
-                    undone_branches.add(event.branch)
-                else:
-                    visits.add((event.session_id, event.node_id))
-            if event.sequence >= execution.sequence:
-                break
+    async for event in client.watch(execution.id, until=execution.sequence):
+        if event.type == "session_rewound":
+            undone_branches.clear()
+        # A map tells of its items in its own branch, though each event belongs to one item.
+        elif event.node_id and not event.type.startswith("map_item_"):
+            follows = (in_branch(it, event.branch) or in_branch(event.branch, it) for it in undone_branches)
+            if is_undone[event.sequence] if event.sequence in is_undone else any(follows):
+                undone_branches.add(event.branch)
+            else:
+                visits.add((event.session_id, event.node_id))
     return visits

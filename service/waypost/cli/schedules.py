@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from shlex import quote
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import click
 
 from waypost.cli.connection import remote
 from waypost.cli.inputs import json_argument, pairs
-from waypost.cli.limits import first, limit_option
-from waypost.cli.options import labels_option
+from waypost.cli.options import first, input_argument, labels_option, limit_option, project_option
 from waypost.cli.output import Reply, compact, one_line, table
-from waypost.cli.projects import find_project
 from waypost.client import Client, JsonText, Schedule
 
 schedules = click.Group(help="Start workflows at set times.")
@@ -24,35 +23,16 @@ _name = click.argument("name", help="The schedule's name.")
 @_name
 @click.argument("workflow", help="The workflow's name. Its current version is started each time.")
 @click.argument("cron", help="Minute, hour, day, month and weekday, in quotes: '0 2 * * *'.")
-@click.argument("input", default="", help="Starting variables: JSON, @FILE, or - for standard input.")
+@input_argument
 @click.option("--time-zone", default="", help="An IANA name, such as Europe/Paris. By default UTC.")
-@click.option("--project", default="", help="Run it in this project, by name or id.")
+@project_option
 @labels_option
 @click.option("--allow-overlap", is_flag=True, help="Start a run even while the last one is live.")
 @remote
-async def put(
-    client: Client,
-    name: str,
-    workflow: str,
-    cron: str,
-    input: str,
-    time_zone: str,
-    project: str,
-    labels: Sequence[str],
-    allow_overlap: bool,
-) -> Reply:
+async def put(client: Client, input: str, project: str, labels: Sequence[str], **options: Any) -> Reply:
     """Make a schedule, or replace all the settings of the one with this name."""
-    stored = await client.schedules.put(
-        name,
-        workflow,
-        cron,
-        JsonText(json_argument(input)),
-        time_zone=time_zone,
-        labels=pairs("--label", labels),
-        project_id=project and await find_project(client, project),
-        allow_overlap=allow_overlap,
-    )
-    return _described(stored)
+    options |= {"input": JsonText(json_argument(input)), "labels": pairs("--label", labels), "project_id": project}
+    return _described(await client.schedules.put(**options))
 
 
 @schedules.command("list")

@@ -1,8 +1,8 @@
-"""A workflow's files on this machine, in the form that the compiler takes from the server's store."""
+"""A workflow's files and stages on this machine, in the form that the compiler takes from the server's store."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -15,10 +15,17 @@ from waypost.languages.values import Json
 from waypost.materialize.paths import check_paths
 from waypost.materialize.stored import Manifest, Sources, StoredFile
 from waypost.nodes.sources import rendered_files
+from waypost.stages.contract import Contract
+from waypost.stages.registered import RegisteredStage
 
 if TYPE_CHECKING:  # The client imports gRPC, which `validate` has no need to wait for.
     from waypost.client import Client
     from waypost.client.models import Workflow
+
+
+def local_stages(names: Iterable[str]) -> dict[str, RegisteredStage]:
+    """Only a server knows what was registered, so here a worker's stage takes any arguments."""
+    return {name: RegisteredStage(Contract(name, {}, {}, open_arguments=True)) for name in names}
 
 
 def local_sources(definition: Json, files: Sequence[LocalFile], main: str) -> Sources:

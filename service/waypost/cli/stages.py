@@ -1,6 +1,7 @@
 """Commands for the stages that workers serve."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -34,18 +35,11 @@ _name = click.argument("name", help="The name that a `stage` node gives.")
 @remote
 async def register(
     client: Client,
-    name: str,
-    description: str,
     argument: Sequence[str],
     optional: Sequence[str],
     output: Sequence[str],
     reserve: Sequence[str],
-    timeout_seconds: float | None,
-    lease_seconds: float | None,
-    max_deliveries: int | None,
-    concurrency: int | None,
-    concurrency_key: str,
-    max_wait_seconds: float | None,
+    **options: Any,
 ) -> Reply:
     """Register a stage, or replace it.
 
@@ -54,20 +48,9 @@ async def register(
     """
     arguments = {key: StageArgument(kind) for key, kind in pairs("--optional", optional).items()}
     arguments |= {key: StageArgument(kind, required=True) for key, kind in pairs("--argument", argument).items()}
-    wanted = Stage(
-        name=name,
-        description=description,
-        arguments=arguments,
-        outputs=pairs("--output", output),
-        reserve=pairs("--reserve", reserve),
-        timeout_seconds=timeout_seconds or 0,
-        lease_seconds=lease_seconds or 0,
-        max_deliveries=max_deliveries or 0,
-        concurrency=concurrency or 0,
-        concurrency_key=concurrency_key,
-        max_wait_seconds=max_wait_seconds or 0,
-    )
-    return Reply(await client.stages.register(wanted), f"Registered {name}.")
+    given = {field: value for field, value in options.items() if value}
+    stage = Stage(arguments=arguments, outputs=pairs("--output", output), reserve=pairs("--reserve", reserve), **given)
+    return Reply(await client.stages.register(stage), f"Registered {stage.name}.")
 
 
 @stages.command("list")

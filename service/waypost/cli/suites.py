@@ -11,17 +11,14 @@ from pathlib import Path
 from waypost.cases.reading import Case, Mistakes
 from waypost.cases.results import CaseResult, SuiteResult, problems_of, run_cases
 from waypost.cases.subject import LocalWorkflow, Subject
-from waypost.cli.definitions import Issue, Outcome, PolicyFile, compile_file, find_files
-from waypost.cli.sources import local_sources
+from waypost.cli.definitions import Outcome, PolicyFile, compile_file, find_files
+from waypost.cli.sources import local_stages
 from waypost.definition.compiler import load_workflow
-from waypost.documents import Definition, DocumentError, Folder, Position, folder_name, is_yaml, load_path, main_file
+from waypost.documents import Definition, DocumentError, Folder, folder_name, is_yaml, load_path, main_file
 from waypost.documents.document import members
 from waypost.documents.files import MAIN_FILES, is_workflow, label
 from waypost.languages.faults import shorten, suggest
 from waypost.nodes.subgraph import pinned
-from waypost.stages.builtin import BUILTIN
-from waypost.stages.contract import Contract
-from waypost.stages.registered import RegisteredStage
 
 TESTS = "tests"
 _CASE_KEY = re.compile(rb"""\bexpect["']?\s*:|\bsteps:\s*-\s*\{?at:""")
@@ -128,14 +125,13 @@ class LocalWorkflows:
         pending, replaced = [path], dict(replacements)
         for caller in pending:
             for name in sorted(self._load(caller).workflow.called - callees.keys()):
-                bare, _ = pinned(name) or (name, 0)  # A folder holds only one version.
-                if found := replaced.get(name) or self._callee(caller, name) or self._callee(caller, bare):
+                if found := replaced.get(name) or self._callee(caller, name):
                     callees[name] = self._load(found)
                     pending.append(found)
         return Subject(self._load(path), callees)
 
     def _find(self, caller: Path, name: str) -> Path | None:
-        """As on a server, a name comes before a document's id."""
+        """As on a server, a name comes before a document's id. A pin is ignored, since a folder has one version."""
         nearby = [*(_workflows_in(caller) if os.path.isdir(caller) else ()), *_workflows_in(above := _parent(caller))]
         candidates = [*self._given, *nearby, *([above] if main_file(above) else ())]
         by_id = None
@@ -154,21 +150,8 @@ class LocalWorkflows:
                 yield path, self._definition(path)
 
     def _compile(self, path: Path) -> LocalWorkflow:
-        if not (checked := compile_file(path, self._policy, outcome := Outcome(label(path)))):
-            raise Mistakes(*(_as_error(it) for it in outcome.issues if it.severity == "error"))
-        # Only a server knows what was registered, so here a worker's stage takes any arguments.
-        stages = {
-            it: RegisteredStage(Contract(it, {}, {}, open_arguments=True)) for it in checked.stages - BUILTIN.keys()
-        }
-        try:
-            definition = self._definition(path)
-            sources = local_sources(definition.value, definition.files, outcome.file) if definition.files else None
-        except DocumentError as error:  # Standard input or a pipe cannot be read again.
-            raise Mistakes(error) from None
-        workflow = load_workflow(definition.text, self._policy.text, stages, sources)
+        if not (compiled := compile_file(path, self._policy, outcome := Outcome(label(path)))):
+            raise Mistakes(*(DocumentError(it.position, str(it)) for it in outcome.issues if it.severity == "error"))
+        valid, (definition, sources, _) = compiled
+        workflow = load_workflow(definition.text, self._policy.text, local_stages(valid.stages), sources)
         return LocalWorkflow(workflow.stored_as(definition.name, 1, next(self._version_ids)), definition.files)
-
-
-def _as_error(issue: Issue) -> DocumentError:
-    message = ": ".join(filter(None, (issue.node_id and f"node {issue.node_id}", issue.field, issue.message)))
-    return DocumentError(Position(issue.file, issue.line, issue.column), message)

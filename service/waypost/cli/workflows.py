@@ -31,6 +31,7 @@ from waypost.documents import Definition, Position, is_yaml, main_file
 workflows = click.Group(commands=[validate], help="List, show, compare, export and delete stored workflows.")
 
 _name = click.argument("name", help="The workflow's name.")
+_version = click.option("--version", type=COUNT, default=0, help="0 is the current one.")
 
 
 @workflows.command()
@@ -78,7 +79,7 @@ async def list_workflows(client: Client) -> Reply:
 
 @workflows.command()
 @_name
-@click.option("--version", type=COUNT, default=0, help="0 is the current one.")
+@_version
 @remote
 async def show(client: Client, name: str, version: int) -> Reply:
     """Print a stored definition."""
@@ -88,7 +89,7 @@ async def show(client: Client, name: str, version: int) -> Reply:
 
 @workflows.command()
 @_name
-@click.option("--version", type=COUNT, default=0, help="0 is the current one.")
+@_version
 @remote
 async def describe(client: Client, name: str, version: int) -> Reply:
     """Show what a workflow does, and the inputs that `start` takes."""
@@ -126,7 +127,7 @@ async def diff(client: Client, name: str, old: int, new: int) -> Reply:
 @workflows.command()
 @_name
 @click.argument("folder", type=PATH, help="It is made if need be.")
-@click.option("--version", type=COUNT, default=0, help="0 is the current one.")
+@_version
 @remote
 async def export(client: Client, name: str, folder: Path, version: int) -> Reply:
     """Write a stored workflow's files into a folder, as they were put. It overwrites nothing."""
@@ -167,8 +168,9 @@ async def graph(client: Client, workflow: str, execution: str, policy: Path | No
         marked = {(position.graph, position.node_id) for position in run.positions}
     if not execution and _is_path(workflow):
         outcome = Outcome(click.format_filename(workflow))
-        if (drawn := compile_file(Path(workflow), PolicyFile(policy), outcome)) is None:
+        if (compiled := compile_file(Path(workflow), PolicyFile(policy), outcome)) is None:
             raise CommandError("INVALID_WORKFLOW", "\n".join(outcome.lines()))
+        drawn, _ = compiled
     else:
         stored = await client.workflows.get(workflow, version)
         sources = await stored_sources(client, stored)

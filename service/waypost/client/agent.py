@@ -252,9 +252,8 @@ class _Holding:
 
         async def own() -> list[Step]:
             """With a fresh grant, since the one that came with the claim may have run out by now."""
-            async for it in client.open_steps(execution_id, branch=step.branch):
-                if it.id == step.id:
-                    return [it]
+            if fresh := await client.open_step(execution_id, step.id, branch=step.branch):
+                return [fresh]
             raise Conflict("STEP_NOT_OPEN", "the step was withdrawn")
 
         try:

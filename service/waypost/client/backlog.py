@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from waypost.client.models import OpenStep, Queue, StepKind
 from waypost.client.transport import Transport
-from waypost.client.wire import read, to_enum
+from waypost.client.wire import read, read_pages, to_enum
 from waypost.v1 import queue_pb2 as pb
 from waypost.v1.session_pb2_grpc import SessionServiceStub
 
@@ -14,7 +14,7 @@ class Backlog:
         self._transport = transport
         self._stub = SessionServiceStub(transport.channel)
 
-    async def steps(
+    def steps(
         self,
         *,
         kind: StepKind | None = None,
@@ -26,9 +26,7 @@ class Backlog:
         request = pb.ListOpenStepsRequest(
             kind=to_enum("step_kind", kind), queue=queue, workflow=workflow, labels=labels
         )
-        async for page in self._transport.pages(self._stub.ListOpenSteps, request):
-            for step in page.steps:
-                yield read(OpenStep, step)
+        return read_pages(OpenStep, self._transport.pages(self._stub.ListOpenSteps, request), "steps")
 
     async def queues(self) -> list[Queue]:
         """The queues that are not empty, by name, and then the stages that have tasks."""

@@ -7,8 +7,10 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from os import PathLike
 from time import monotonic
+from typing import Any
 
 import msgspec
+from grpc.aio import UnaryUnaryMultiCallable
 
 from waypost.client.errors import AnswerRejected, InvalidRequest, NotAllowed, NotFound, Unavailable
 from waypost.client.file_sets import FileSets, attachment_id
@@ -28,9 +30,9 @@ from waypost.client.models import (
     Violation,
 )
 from waypost.client.tracing import current_context
-from waypost.client.transport import Transport
+from waypost.client.transport import Request, Transport
 from waypost.client.unpacking import Fetched
-from waypost.client.wire import new_request_id, read, to_enum, to_json, to_time
+from waypost.client.wire import new_request_id, read, read_pages, to_enum, to_json, to_time
 from waypost.v1 import execution_pb2, file_pb2, materialize_pb2
 from waypost.v1 import session_pb2 as pb
 from waypost.v1.materialize_pb2_grpc import MaterializeServiceStub
@@ -107,6 +109,10 @@ class Executions:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+    async def open_step(self, execution_id: str, step_id: str, *, branch: str = "") -> Step | None:
+        """That step with a fresh grant, or None if it is not open."""
+        return await anext((it async for it in self.open_steps(execution_id, branch=branch) if it.id == step_id), None)
 
     async def step(
         self,
@@ -199,21 +205,19 @@ class Executions:
             workflow_version=workflow_version,
             request_id=request_id or new_request_id(),
         )
-        response = await self._transport.call(self._sessions.Resume, request)
-        return await self.settle(await self._read(response.execution), wait=wait)
+        return await self._change(self._sessions.Resume, request, wait)
 
     async def cancel(
         self, execution_id: str, reason: str = "", *, force: bool = False, wait: bool | float = False
     ) -> Execution:
         """An execution with clean-ups runs them before it ends, and has `closing_as` meanwhile. `force` skips them."""
         request = pb.CancelRequest(execution_id=execution_id, reason=reason, force=force)
-        response = await self._transport.call(self._sessions.Cancel, request)
-        return await self.settle(await self._read(response.execution), wait=wait)
+        return await self._change(self._sessions.Cancel, request, wait)
 
     async def set_title(self, execution_id: str, title: str) -> Execution:
         """Names an execution that has not ended, for the people who read lists."""
         request = pb.SetTitleRequest(execution_id=execution_id, title=title, request_id=new_request_id())
-        return await self._read((await self._transport.call(self._sessions.SetTitle, request)).execution)
+        return await self._change(self._sessions.SetTitle, request)
 
     async def find(self, workflow: str, key: str) -> Execution:
         """The execution that was started with this business key, as `executions` lists it."""
@@ -232,7 +236,7 @@ class Executions:
         execution.positions = [read(Position, each) for each in response.positions]
         return execution
 
-    async def executions(
+    def executions(
         self,
         *,
         status: Status | None = None,
@@ -257,9 +261,7 @@ class Executions:
             created_before=to_time(created_before),
             updated_before=to_time(updated_before),
         )
-        async for page in self._transport.pages(self._sessions.ListExecutions, request):
-            for execution in page.executions:
-                yield read(Execution, execution)
+        return read_pages(Execution, self._transport.pages(self._sessions.ListExecutions, request), "executions")
 
     async def files(
         self, execution_id: str, step_id: str = "", *, earlier_step_id: str = "", peek: bool = False
@@ -290,14 +292,16 @@ class Executions:
         request = file_pb2.DownloadRequest(execution_id=execution_id, attachment=attachment_id(reference))
         return await self._file_sets.download(request, into)
 
-    async def watch(self, execution_id: str, *, after: int = 0) -> AsyncGenerator[Event]:
-        """Each event once and in order, across any outage, until the execution has ended or failed."""
+    async def watch(self, execution_id: str, *, after: int = 0, until: float = math.inf) -> AsyncGenerator[Event]:
+        """Each event once and in order, across any outage, up to the sequence `until` or the end or a failure."""
         request = pb.WatchRequest(execution_id=execution_id, after=after, batched=True, keep_alive=True)
         async with aclosing(self._transport.stream(self._sessions.Watch, request)) as messages:
             async for message in messages:
                 for event in message.events:
                     request.after = event.sequence
                     yield read(Event, event)
+                    if event.sequence >= until:
+                        return
 
     async def watch_all(
         self, types: Iterable[str] = (), *, cursor: str = "", from_now: bool = False
@@ -342,6 +346,12 @@ class Executions:
     async def settle(self, execution: Execution, *, branch: str = "", wait: bool | float = True) -> Execution:
         """Waits as `wait` does, starting from a reply that you have. It makes no call if there is no need to wait."""
         return await self._settle(execution, branch, wait, begun=True)
+
+    async def _change(
+        self, method: "UnaryUnaryMultiCallable[Request, Any]", request: Request, wait: bool | float = False
+    ) -> Execution:
+        response = await self._transport.call(method, request)
+        return await self.settle(await self._read(response.execution), wait=wait)
 
     async def _settle(self, execution: Execution, branch: str, wait: bool | float, begun: bool) -> Execution:
         is_brief, left = isinstance(wait, WhileRunning), math.inf if wait is True else wait

@@ -54,8 +54,7 @@ class History(Executions):
             workflow_version=workflow_version,
             request_id=request_id or new_request_id(),
         )
-        response = await self._transport.call(self._sessions.Rewind, request)
-        return await self.settle(await self._read(response.execution), wait=wait)
+        return await self._change(self._sessions.Rewind, request, wait)
 
     async def fork(
         self,
@@ -75,15 +74,14 @@ class History(Executions):
             labels=labels,
             request_id=request_id or new_request_id(),
         )
-        response = await self._transport.call(self._sessions.Fork, request)
-        return await self.settle(await self._read(response.execution), wait=wait)
+        return await self._change(self._sessions.Fork, request, wait)
 
     async def migrate(self, execution_id: str, workflow_version: int, *, request_id: str = "") -> Execution:
         """Moves the execution to another version, newer or older. It issues no grant."""
         request = pb.MigrateExecutionRequest(
             execution_id=execution_id, workflow_version=workflow_version, request_id=request_id or new_request_id()
         )
-        return await self._read((await self._transport.call(self._sessions.MigrateExecution, request)).execution)
+        return await self._change(self._sessions.MigrateExecution, request)
 
     async def delete(self, execution_id: str, *, request_id: str = "") -> None:
         """Removes an execution that has ended or failed, for good."""

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from waypost.client.models import CreateKeyResponse, Key, Role
 from waypost.client.transport import Transport
-from waypost.client.wire import new_request_id, read, to_enum
+from waypost.client.wire import new_request_id, read, read_pages, to_enum
 from waypost.v1 import key_pb2 as pb
 from waypost.v1.key_pb2_grpc import KeyServiceStub
 
@@ -43,10 +43,8 @@ class Keys:
         )
         return read(CreateKeyResponse, await self._transport.call(self._stub.CreateKey, request))
 
-    async def list(self) -> AsyncIterator[Key]:
-        async for page in self._transport.pages(self._stub.ListKeys, pb.ListKeysRequest()):
-            for key in page.keys:
-                yield read(Key, key)
+    def list(self) -> AsyncIterator[Key]:
+        return read_pages(Key, self._transport.pages(self._stub.ListKeys, pb.ListKeysRequest()), "keys")
 
     async def revoke(self, key_id: str) -> Key:
         return read(Key, (await self._transport.call(self._stub.RevokeKey, pb.RevokeKeyRequest(key_id=key_id))).key)

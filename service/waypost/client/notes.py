@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from waypost.client.models import Note
 from waypost.client.transport import Transport
-from waypost.client.wire import new_request_id, read
+from waypost.client.wire import new_request_id, read, read_pages
 from waypost.v1 import note_pb2 as pb
 from waypost.v1.note_pb2_grpc import NoteServiceStub
 
@@ -17,11 +17,9 @@ class Notes:
     async def get(self, key: str) -> Note:
         return read(Note, (await self._transport.call(self._stub.GetNote, pb.GetNoteRequest(key=key))).note)
 
-    async def list(self, *, tag: str = "", key_contains: str = "") -> AsyncIterator[Note]:
+    def list(self, *, tag: str = "", key_contains: str = "") -> AsyncIterator[Note]:
         request = pb.ListNotesRequest(tag=tag, key_contains=key_contains)
-        async for page in self._transport.pages(self._stub.ListNotes, request):
-            for note in page.notes:
-                yield read(Note, note)
+        return read_pages(Note, self._transport.pages(self._stub.ListNotes, request), "notes")
 
     async def save(
         self, key: str, value: str, *, tags: Iterable[str] = (), expected_version: int | None = None

@@ -12,7 +12,7 @@ from waypost.client.models import (
     StartContainerResponse,
 )
 from waypost.client.transport import Transport
-from waypost.client.wire import new_request_id, read, to_enum
+from waypost.client.wire import new_request_id, read, read_pages, to_enum
 from waypost.v1 import project_pb2 as pb
 from waypost.v1.project_pb2_grpc import ProjectServiceStub
 
@@ -33,10 +33,8 @@ class Projects:
         request = pb.GetProjectRequest(project_id=project_id)
         return read(Project, (await self._transport.call(self._stub.GetProject, request)).project)
 
-    async def list(self) -> AsyncIterator[Project]:
-        async for page in self._transport.pages(self._stub.ListProjects, pb.ListProjectsRequest()):
-            for project in page.projects:
-                yield read(Project, project)
+    def list(self) -> AsyncIterator[Project]:
+        return read_pages(Project, self._transport.pages(self._stub.ListProjects, pb.ListProjectsRequest()), "projects")
 
     async def delete(self, project_id: str) -> None:
         request = pb.DeleteProjectRequest(project_id=project_id, request_id=new_request_id())

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from waypost.client.errors import NotFound
 from waypost.client.models import Json, Schedule
 from waypost.client.transport import Transport
-from waypost.client.wire import new_request_id, read, to_json
+from waypost.client.wire import new_request_id, read, read_pages, to_json
 from waypost.v1 import schedule_pb2 as pb
 from waypost.v1.schedule_pb2_grpc import ScheduleServiceStub
 
@@ -47,10 +47,9 @@ class Schedules:
                 return read(Schedule, page.schedules[0])
         raise NotFound("SCHEDULE_NOT_FOUND", "there is no such schedule")
 
-    async def list(self) -> AsyncIterator[Schedule]:
-        async for page in self._transport.pages(self._stub.ListSchedules, pb.ListSchedulesRequest()):
-            for schedule in page.schedules:
-                yield read(Schedule, schedule)
+    def list(self) -> AsyncIterator[Schedule]:
+        pages = self._transport.pages(self._stub.ListSchedules, pb.ListSchedulesRequest())
+        return read_pages(Schedule, pages, "schedules")
 
     async def pause(self, name: str) -> Schedule:
         request = pb.PauseScheduleRequest(name=name)

@@ -9,7 +9,7 @@ from waypost.client.file_sets import FileSets, attachment_id
 from waypost.client.models import HeartbeatResponse, Json, OpenTask, Stage, Task, UploadResponse
 from waypost.client.transport import Transport
 from waypost.client.unpacking import Fetched
-from waypost.client.wire import read, to_json
+from waypost.client.wire import read, read_pages, to_json
 from waypost.client.work import WorkStream
 from waypost.v1 import file_pb2
 from waypost.v1 import task_pb2 as pb
@@ -26,10 +26,8 @@ class Stages:
         request = pb.RegisterStageRequest(stage=pb.Stage(**msgspec.to_builtins(stage)))
         return read(Stage, (await self._transport.call(self._stub.RegisterStage, request)).stage)
 
-    async def list(self) -> AsyncIterator[Stage]:
-        async for page in self._transport.pages(self._stub.ListStages, pb.ListStagesRequest()):
-            for stage in page.stages:
-                yield read(Stage, stage)
+    def list(self) -> AsyncIterator[Stage]:
+        return read_pages(Stage, self._transport.pages(self._stub.ListStages, pb.ListStagesRequest()), "stages")
 
     async def delete(self, name: str) -> None:
         await self._transport.call(self._stub.DeleteStage, pb.DeleteStageRequest(name=name))
@@ -79,9 +77,7 @@ class Tasks:
         request = pb.DeferTaskRequest(lease=task.lease, retry_after_seconds=float(seconds))
         await self._transport.call(self._stub.DeferTask, request)
 
-    async def list(self, *, stage: str = "", workflow: str = "", execution_id: str = "") -> AsyncIterator[OpenTask]:
+    def list(self, *, stage: str = "", workflow: str = "", execution_id: str = "") -> AsyncIterator[OpenTask]:
         """The open tasks, oldest first, with their deliveries."""
         request = pb.ListTasksRequest(stage=stage, workflow=workflow, execution_id=execution_id)
-        async for page in self._transport.pages(self._stub.ListTasks, request):
-            for task in page.tasks:
-                yield read(OpenTask, task)
+        return read_pages(OpenTask, self._transport.pages(self._stub.ListTasks, request), "tasks")

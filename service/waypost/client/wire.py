@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -56,6 +56,13 @@ def read(model: type[M], message: Message) -> M:
         name, convert = _reader(field)
         values[name] = convert(value) if convert else value
     return model(**values)
+
+
+async def read_pages(model: type[M], pages: AsyncIterator[Message], field: str) -> AsyncIterator[M]:
+    """The items that each page has in this field."""
+    async for page in pages:
+        for message in getattr(page, field):
+            yield read(model, message)
 
 
 @cache

@@ -13,7 +13,7 @@ from waypost.client.file_sets import FileSets
 from waypost.client.models import Issue, Json, PutWorkflowResponse, ValidateWorkflowResponse, Workflow
 from waypost.client.transport import Transport
 from waypost.client.unpacking import Fetched, write_new
-from waypost.client.wire import new_request_id, read, to_json
+from waypost.client.wire import new_request_id, read, read_pages, to_json
 from waypost.v1 import file_pb2
 from waypost.v1 import workflow_pb2 as pb
 from waypost.v1.workflow_pb2_grpc import WorkflowServiceStub
@@ -126,17 +126,14 @@ class Workflows:
             if before.get(path) != after.get(path)
         }
 
-    async def list(self) -> AsyncIterator[Workflow]:
-        async for page in self._transport.pages(self._stub.ListWorkflows, pb.ListWorkflowsRequest()):
-            for workflow in page.workflows:
-                yield read(Workflow, workflow)
+    def list(self) -> AsyncIterator[Workflow]:
+        pages = self._transport.pages(self._stub.ListWorkflows, pb.ListWorkflowsRequest())
+        return read_pages(Workflow, pages, "workflows")
 
-    async def versions(self, name: str) -> AsyncIterator[Workflow]:
+    def versions(self, name: str) -> AsyncIterator[Workflow]:
         """Newest first, without their text, and with the number of live executions that follow each."""
         request = pb.ListWorkflowVersionsRequest(name=name)
-        async for page in self._transport.pages(self._stub.ListWorkflowVersions, request):
-            for workflow in page.workflows:
-                yield read(Workflow, workflow)
+        return read_pages(Workflow, self._transport.pages(self._stub.ListWorkflowVersions, request), "workflows")
 
     async def delete(self, name: str) -> None:
         await self._transport.call(self._stub.DeleteWorkflow, pb.DeleteWorkflowRequest(name=name))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from cachetools import LRUCache
 from msgspec import structs
 
-from waypost.client import Claim, Client, Conflict, Execution, Step, WaypostError
+from waypost.client import Claim, Client, Conflict, Execution, WaypostError
 from waypost.client.consumer import cancel_and_wait
 from waypost.client.models import Json
 
@@ -79,15 +79,10 @@ class HeldClaim:
         if not (claim := self._claim):
             return None
         with suppress(Conflict):
-            if step := await self._open_step(claim, await self._client.claims.renew(claim)):
+            step_id = await self._client.claims.renew(claim)
+            if step := await self._client.open_step(claim.execution.id, step_id, branch=claim.step.branch):
                 return structs.replace(claim, step=step)
         await self.release()
-        return None
-
-    async def _open_step(self, claim: Claim, step_id: str) -> Step | None:
-        async for step in self._client.open_steps(claim.execution.id, branch=claim.step.branch):
-            if step.id == step_id:
-                return step
         return None
 
     async def _drop(self) -> None:

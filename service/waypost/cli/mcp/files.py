@@ -44,11 +44,9 @@ async def again(client: Client, calls: Calls, step_id: str) -> str:
 
 async def _mark_served(client: Client, calls: Calls, step_id: str) -> None:
     # Reading may take longer than a grant lasts, and listing the step issues a new one.
-    async for step in client.open_steps(calls.execution_id, branch=calls.branch):
-        if step.id == step_id:
-            with suppress(Conflict):  # An edit has spoiled the files, and the step's refusal will lead to that error.
-                await client.files(calls.execution_id, step_id)
-            return
+    if await client.open_step(calls.execution_id, step_id, branch=calls.branch):
+        with suppress(Conflict):  # An edit has spoiled the files, and the step's refusal will lead to that error.
+            await client.files(calls.execution_id, step_id)
 
 
 async def _first_step(client: Client, calls: Calls, kind: str = "") -> str:

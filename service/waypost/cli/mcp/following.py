@@ -73,15 +73,10 @@ class Follower:
     async def _catch_up(self, execution: Execution, after: int) -> None:
         """Adds the notifications of work that ran between calls, which no reply carries. A bound key gets none."""
         with suppress(WaypostError, TimeoutError):
-            async with (
-                asyncio.timeout(_CATCH_UP_SECONDS),
-                aclosing(self._client.watch(execution.id, after=after)) as events,
-            ):
-                async for event in events:
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                async for event in self._client.watch(execution.id, after=after, until=execution.sequence):
                     if event.type == "notification":
                         execution.notifications.append(Notification(event.node_id, event.payload.get("message", "")))
-                    if event.sequence >= execution.sequence:
-                        return
 
 
 def _standstill(execution: Execution) -> list[str]:

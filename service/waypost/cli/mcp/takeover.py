@@ -17,7 +17,6 @@ _ENTRIES_IN_A_PAGE = 20
 _ENTRIES_IN_CONTEXT = 8
 _CHARACTERS = 300
 _INPUT_CHARACTERS = 2000
-_LARGEST_PAGE = 200
 
 
 async def context(client: Client, calls: Calls) -> str:
@@ -81,15 +80,13 @@ async def _past(client: Client, calls: Calls, readable: str) -> tuple[Json, int,
 
     For a branch, what led up to it counts too, and its siblings do not.
     """
-    input, total, latest, token = None, 0, deque[HistoryEntry](maxlen=_ENTRIES_IN_CONTEXT), ""
-    while True:
-        page = await client.history_page(calls.execution_id, branch=readable, page_size=_LARGEST_PAGE, page_token=token)
+    input, total, latest = None, 0, deque[HistoryEntry](maxlen=_ENTRIES_IN_CONTEXT)
+    async for page in client.history_pages(calls.execution_id, branch=readable):
         closed = [entry for entry in page.entries if entry.outcome != "open" and not entry.undone]
         closed = [it for it in closed if in_branch(it.branch, calls.branch) or in_branch(calls.branch, it.branch)]
         input, total = input or page.input, total + len(closed)
         latest += closed
-        if not (token := page.next_page_token):
-            return input, total, list(latest)
+    return input, total, list(latest)
 
 
 def _summary(execution: Execution, goal: str, input: Json) -> Iterator[str]:

@@ -5,19 +5,14 @@ import re
 from waypost.cli.advice import step_target
 from waypost.cli.mcp.calls import Calls
 from waypost.cli.narration import narrate_rejection
-from waypost.cli.wording import Advised, reword
+from waypost.cli.wording import IN_COMMANDS, Advised, reword
 from waypost.client import AnswerRejected, InvalidRequest, Unavailable, WaypostError
 
-IN_TOOLS = {
+_BY_A_PERSON = {action: f"ask a person for help ({words})" for action, words in IN_COMMANDS.items()}
+IN_TOOLS = _BY_A_PERSON | {
     "LIST_WORKFLOWS": "`list` shows yours",
     "LIST_EXECUTIONS": 'session({{"action":"executions"}}) shows yours',
-    "LIST_PROJECTS": "ask a person for the project's id",
-    "LIST_NOTES": "ask a person for the note's key",
-    "LIST_KEYS": "ask a person for the key's id",
-    "LIST_FRAMES": "ask a person for the frame's id",
     "LIST_OPEN_STEPS": "for the open steps, call {current}",
-    "VALIDATE_WORKFLOW": "ask the workflow's owner to correct them",
-    "REGISTER_STAGE": "ask the workflow's owner to register it",
     "READ_CURRENT_STEP": "call {current}",
     "FIND_OPEN_STEP": "for the open one, call {current}",
     "FIND_MATERIALIZE_STEP": "call {current}, and try again if it shows a materialize step",
@@ -26,13 +21,7 @@ IN_TOOLS = {
     "FETCH_FILES": "run the step's command, or if this host cannot, read every part of {materialize}",
     "ATTACH_FILES": "upload it with `attach`, and answer again",
     "RESUME_EXECUTION": "its steps wait for {resume}",
-    "CANCEL_EXECUTION": "ask its owner to cancel it first",
     "READ_HISTORY": "{history} lists the steps and tasks",
-    "DECIDE_IMAGE": "ask the project's owner to choose one",
-    "START_CONTAINER": "ask the project's owner to start it",
-    "MAKE_FOLDER": "ask the project's owner to start the project, which makes it",
-    "CONVERT_PROJECT": "ask the project's owner to set a new one",
-    "REREAD_PERMISSIONS": "ask the project's owner to repeat the edit",
 }
 _ARGUMENTS = {
     "input_json": "input",
