@@ -13,9 +13,10 @@ from tests.support.servers import start_server
 from tests.support.users import new_user, status
 from tests.support.waiting import eventually
 from waypost.runtime import executor, scheduler, workflows
-from waypost.runtime.inputs import LAST_ID, write_token
+from waypost.runtime.inputs import write_token
 from waypost.settings import StartupError
 from waypost.store import notes
+from waypost.store.database import LAST_ID
 
 
 async def test_one_users_long_runs_hold_up_no_other_users_timer(postgres, monkeypatch):

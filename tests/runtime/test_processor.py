@@ -1,6 +1,7 @@
 """Heavy work takes turns, user by user, and leaves the loop to other calls in between."""
 
 import asyncio
+from functools import partial
 
 from waypost.runtime.processor import ProcessorShare
 
@@ -41,6 +42,14 @@ async def test_the_loop_makes_passes_between_heavy_pieces_and_light_ones_go_in_g
         assert len(set(seen)) == 5 if seconds > 0 else len(set(seen)) < 10
     await asyncio.sleep(0)
     assert not share.heavy
+
+
+async def test_single_pieces_that_prove_heavy_take_turns(monkeypatch):
+    share, order = ProcessorShare(), []
+    monkeypatch.setattr(share, "begin", lambda: lasting(0.01))
+    users = [1] * 50 + [2] * 3
+    await asyncio.gather(*[share.run(user, "flow", partial(order.append, user)) for user in users])
+    assert len(order) == 53 and order[:8].count(2) == 3
 
 
 async def test_a_caller_that_leaves_the_queue_holds_up_nobody():

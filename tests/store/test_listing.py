@@ -6,9 +6,8 @@ import pytest
 
 from tests.support.connections import connected
 from tests.support.servers import start_server
-from waypost.runtime.inputs import LAST_ID
 from waypost.store import executions, history, listing
-from waypost.store.database import _PLANNER
+from waypost.store.database import _PLANNER, LAST_ID
 from waypost.store.listing import Filter
 
 BEGINNING = datetime(2020, 1, 1, tzinfo=UTC)

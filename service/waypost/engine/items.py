@@ -7,7 +7,7 @@ NeedsWhole, and is run again on the whole state.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from waypost.engine.context import STEPS_IN_A_REPLY
@@ -102,13 +102,12 @@ def mark_partial(state: State, rest: Rest, counts: dict[Awaited, int], size: int
             state.children.setdefault(frame.id, {})[_ABSENT] = None
 
 
-def knows_branch(state: State, branch: str) -> bool:
-    """For a branch that the focus named. One that is in an item was read with it, if it is live."""
-    if not state.rest:
-        return True
-    blocks = (state.frames[id] for id in state.rest.blocks)
-    items = (f"{it.place.origin.branch}/{it.node.id}[".removeprefix("/") for it in blocks)
-    return len(branch) <= _LONGEST_BRANCH and branch.startswith(tuple(items))
+def branch_test(state: State) -> Callable[[str], bool]:
+    """Tells whether a partial state knows all about a branch that the focus named. It does if the branch is in an item,
+    since a live one was read with its item."""
+    blocks = (state.frames[id] for id in state.rest.blocks) if state.rest else ()
+    items = tuple(f"{it.place.origin.branch}/{it.node.id}[".removeprefix("/") for it in blocks)
+    return lambda branch: len(branch) <= _LONGEST_BRANCH and branch.startswith(items)
 
 
 def check_enough(state: State, focus: Focus, now: float) -> None:
@@ -122,7 +121,7 @@ def check_enough(state: State, focus: Focus, now: float) -> None:
     if rest.last_due and not (now < rest.last_due and state.timers and state.timers[0][0] <= rest.last_due):
         raise NeedsWhole
     if focus.branch:
-        if not knows_branch(state, focus.branch):
+        if not branch_test(state)(focus.branch):
             raise NeedsWhole
     elif focus.shows_first and bisect_right(state.open, rest.last_step or (b"", 0)) < STEPS_IN_A_REPLY:
         raise NeedsWhole

@@ -16,26 +16,26 @@ _MESSAGE_BYTES = MIB // 2
 
 
 @handlers.serve("Upload", STEPPERS | WORKERS)
-async def upload(call: Call, it: pb.UploadRequest) -> pb.UploadResponse:
+async def receive_upload(call: Call, it: pb.UploadRequest) -> pb.UploadResponse:
     target, is_large = Target(it.execution_id, it.step_id, it.lease, it.name, it.claim), False
     with ExitStack() as room:
-        async with call.runtime.files.receiving(call.caller, target, it.folder) as receiving:
+        async with call.runtime.files.receiving(call.caller, target, it.folder) as upload:
             while True:
                 for part in it.parts:
                     if part.digest and (call.caller.role is not Role.OWNER or not part.path):
                         raise Refusal(Reason.INVALID_REQUEST, "digest goes with a path, and only in an owner's upload")
                     if part.path:
-                        receiving.upload.begin_file(part.path, part.executable, part.digest)
+                        upload.begin_file(part.path, part.executable, part.digest)
                     if data := part.data:
-                        await receiving.upload.add(data)
+                        await upload.add(data)
                 if it.last:
                     break
-                if receiving.upload.size > MIB and not is_large:
+                if upload.size > MIB and not is_large:
                     room.enter_context(call.holding(blobs.STREAM_BYTES))
                     is_large = True
                 it = await call.next_request(pb.UploadRequest)
-    files = receiving.manifest.files
-    return pb.UploadResponse(upload_id=receiving.upload_id, file_count=len(files), size=sum(it.size for it in files))
+    upload_id, size = "" if any(target) else str(upload.id), sum(file.size for file in upload.files)
+    return pb.UploadResponse(upload_id=upload_id, file_count=len(upload.files), size=size)
 
 
 @handlers.serve("FindMissing", OWNERS)

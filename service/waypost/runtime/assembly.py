@@ -22,6 +22,7 @@ from waypost.runtime.history import History
 from waypost.runtime.keys import Caller, Keys
 from waypost.runtime.notes import Notes
 from waypost.runtime.offers import Offers
+from waypost.runtime.processor import ProcessorShare
 from waypost.runtime.progress import Progress
 from waypost.runtime.projects import Projects
 from waypost.runtime.queues import Queues
@@ -32,7 +33,7 @@ from waypost.runtime.sessions import Sessions
 from waypost.runtime.signals import Signals
 from waypost.runtime.tails import Tails
 from waypost.runtime.tasks import Tasks
-from waypost.runtime.uploaded import held_manifests
+from waypost.runtime.uploaded import attached_to, held_manifests
 from waypost.runtime.waiting import WaitingRoom
 from waypost.runtime.work import Request, Work
 from waypost.runtime.workflows import Workflows
@@ -53,7 +54,8 @@ class Runtime:
         self.keys, self.notes = Keys(db, urgent), Notes(db)
         self.workflows = Workflows(db, ceiling, settings.workflow_cache_mib * MIB)
         self._cache = ExecutionCache(db, self.workflows, ceiling, settings.cache_mib * MIB)
-        self.executor = Executor(db, self._cache, granter, self._find, self._committed)
+        share = ProcessorShare()
+        self.executor = Executor(db, self._cache, granter, share, self._find, self._committed)
         self._room = room = WaitingRoom(self.keys)
         self._progress, self._tails = Progress(db, self.executor, room), Tails(db, room)
         self._offers = Offers(db, self.keys, room, urgent)
@@ -66,7 +68,7 @@ class Runtime:
         self.redoing = Redoing(db, self.executor, self._cache, self._archives, self.workflows, projects, earlier)
         self.files = Files(db, self.executor, self.workflows, settings.file_quota_mib * MIB)
         self.events = Events(db, self.keys, self._progress.commits, self._tails)
-        self.deliveries = Deliveries(db, self.executor, self.workflows, self.notes, earlier, granter)
+        self.deliveries = Deliveries(db, self.executor, self.workflows, self.notes, earlier, granter, share)
         self.tasks = Tasks(db, self.executor, self._offers)
         self.answers, self.queues = Answers(db, self.executor), Queues(db, self.executor, self._offers)
         self.signals, self.schedules = Signals(db, self.executor), Schedules(db, self.sessions)
@@ -111,7 +113,7 @@ class Runtime:
             case Recall(wait_id):
                 return await self._archives.recall(copy, wait_id)
             case environment.Uploaded(wait_id):
-                return await self.files.uploaded_for(identity.id, wait_id)
+                return await attached_to(self.db, identity.id, wait_id)
             case environment.Manifests(set_ids, accepted):
                 return await held_manifests(self.db, identity.id, set_ids, accepted)
             case environment.Container(image):

@@ -1,7 +1,6 @@
 """Ways for calls to wait: for their turn, for company, for a worker thread, and for a shared read."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -11,8 +10,6 @@ from waypost.errors import Reason, Refusal
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Result = TypeVar("_Result")
-BURST_SECONDS = 0.002
-"""The longest that work of one kind keeps the event loop."""
 _RECENT_CALLS, _LARGEST_GROUP = 64, 16
 _LOAD_CALLS, _LOAD_SECONDS = 12, 0.03
 """Fewer calls than this in so long is no load, and none waits for another."""
@@ -101,23 +98,6 @@ class BatchWindow:
         for turn in group:
             if not turn.done():
                 turn.set_result(None)
-
-
-class LoopShare:
-    """However many calls go on together, their work takes only a burst from each turn of the event loop."""
-
-    def __init__(self) -> None:
-        self._ends = 0.0
-
-    async def enter(self) -> None:
-        while 0 < self._ends < time.monotonic():  # noqa: ASYNC110 (it waits for the next turn, and for no event)
-            await asyncio.sleep(0)
-        if not self._ends:
-            self._ends = time.monotonic() + BURST_SECONDS
-            asyncio.get_running_loop().call_soon(self._end)
-
-    def _end(self) -> None:
-        self._ends = 0.0
 
 
 class BoundedThreadRunner:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, aclosing, asynccontextmanager
+from functools import partial
 from operator import attrgetter
 from uuid import UUID
 
@@ -26,11 +27,12 @@ from waypost.materialize.stored import StoredFile
 from waypost.nodes.materialize import Materialize
 from waypost.runtime import blobs, notes
 from waypost.runtime.cache import CachedExecution
-from waypost.runtime.concurrency import BatchWindow, LoopShare
+from waypost.runtime.concurrency import BatchWindow
 from waypost.runtime.earlier_deliveries import Delivery, EarlierDeliveries
 from waypost.runtime.executor import Executor
 from waypost.runtime.granting import Granter, token_execution, token_hash
 from waypost.runtime.keys import Caller, own_id
+from waypost.runtime.processor import ProcessorShare
 from waypost.runtime.uploaded import held_manifests
 from waypost.runtime.workflows import Workflows
 from waypost.store import grants
@@ -75,11 +77,12 @@ class Deliveries:
         notes: notes.Notes,
         earlier: EarlierDeliveries,
         granter: Granter,
+        share: ProcessorShare,
     ) -> None:
         self._db, self._executor, self._workflows, self._notes = db, executor, workflows, notes
         self._earlier, self._granter = earlier, granter
         self._checks, self._marks = Batcher(db, grants.by_token), Batcher(db, grants.mark_served)
-        self._window, self._loop_share = BatchWindow(), LoopShare()
+        self._window, self._share = BatchWindow(), share
         self._recent: LRUCache[tuple[object, ...], Archive] = LRUCache(_RECENT_BYTES, attrgetter("weight"))
         """Archives that depend only on their step and a version. Downloads of one URL share the rendered bytes."""
 
@@ -208,15 +211,14 @@ class Deliveries:
         graph, node = _counterpart(current, delivery)
 
         async def render(note: NoteReader) -> list[File | StoredFile]:
-            await self._loop_share.enter()
             own = _scope(delivery, delivery.place.graph, required_notes(note))
-            files = _templated(
-                delivery, own, node, own if node is delivery.node else _scope(delivery, graph, required_notes(note))
-            )
+            newer = own if node is delivery.node else _scope(delivery, graph, required_notes(note))
+            files = await self._share.run(grant.user_id, current.name, partial(_templated, delivery, own, node, newer))
             if not (placements := delivery.node.placements).entries:
                 return list(files)
             read = manifest_reader(await held_manifests(self._db, id, placements.referred_sets(own)))
-            placed = placements.files(own, read, MAX_TOTAL_BYTES - sum(len(file.content) for file in files))
+            room = MAX_TOTAL_BYTES - sum(len(file.content) for file in files)
+            placed = await self._share.run(grant.user_id, current.name, partial(placements.files, own, read, room))
             try:
                 check_paths([file.path for file in (*files, *placed)])
             except Fault:  # An edit has put a file where the execution's own version has one of these.

@@ -15,12 +15,12 @@ from waypost.engine.state import STOPPED
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import KIB, MAX_INT, MIB, to_text
 from waypost.runtime.concurrency import SharedReads
-from waypost.runtime.inputs import FIRST_ID, LAST_ID, read_name, read_token, write_token
+from waypost.runtime.inputs import read_name, read_token, write_token
 from waypost.runtime.keys import Caller, Keys, no_execution, own_id
 from waypost.runtime.tails import QUIET_SECONDS, Tails
 from waypost.runtime.waiting import Notifier
 from waypost.store import epochs, executions, journal
-from waypost.store.database import Database, Unreachable
+from waypost.store.database import FIRST_ID, LAST_ID, Database, Unreachable
 from waypost.store.journal import Commit, Place
 from waypost.telemetry import metrics
 

@@ -122,11 +122,12 @@ class Executor:
         db: Database,
         cache: ExecutionCache,
         granter: Granter,
+        share: ProcessorShare,
         find: Callable[[CachedExecution, Question[Any]], Awaitable[Any]],
         committed: Callable[[Write], None],
     ) -> None:
         """`find` answers the engine's questions. `committed` hears of each write."""
-        self._db, self._cache, self._granter, self._share = db, cache, granter, ProcessorShare()
+        self._db, self._cache, self._granter, self._share = db, cache, granter, share
         self._find, self._committed = find, committed
         self._committer, self._window = Committer(db, self._announce), BatchWindow()
         self._locks, self._notes_locks = KeyedSemaphore[UUID](), KeyedSemaphore[int]()

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from waypost.engine.graph import in_branch
 from waypost.engine.waits import TRAITS
 from waypost.errors import NextAction, Reason, Refusal
 from waypost.languages.faults import shorten, suggest
-from waypost.languages.values import Json
-from waypost.materialize.stored import MAX_STORED_FILES, Manifest, reference, referred_set, referred_sets
+from waypost.materialize.stored import MAX_STORED_FILES, Manifest, referred_set, referred_sets
 from waypost.runtime.executor import Executor
 from waypost.runtime.inputs import read_name
 from waypost.runtime.keys import Caller, Role, no_execution, own_id
@@ -35,14 +34,6 @@ class Target(NamedTuple):
     claim: str
 
 
-class Receiving:
-    """An upload, and its outcome once it is complete."""
-
-    def __init__(self, upload: Upload) -> None:
-        self.upload, self.upload_id = upload, ""
-        self.manifest = Manifest([])
-
-
 class Files:
     def __init__(self, db: Database, executor: Executor, workflows: Workflows, quota: int) -> None:
         self._db, self._executor, self._workflows, self._quota = db, executor, workflows, quota
@@ -55,32 +46,25 @@ class Files:
         return [digest for digest in dict.fromkeys(digests) if digest not in known]
 
     @asynccontextmanager
-    async def receiving(self, caller: Caller, target: Target, is_folder: bool) -> AsyncIterator[Receiving]:
+    async def receiving(self, caller: Caller, target: Target, is_folder: bool) -> AsyncIterator[Upload]:
         """The upload is sealed when the block ends, and removed if it fails."""
         await self._check_target(caller, target)
-        used = await files.used_bytes(self._db, caller.user_id)
-        set_id, hold_id = uuid4(), uuid4()
-        receiving = Receiving(upload := Upload(self._db, caller.user_id, set_id, self._quota, used))
+        upload = Upload(self._db, caller.user_id, self._quota, await files.used_bytes(self._db, caller.user_id))
         try:
-            await upload.begin(hold_id)
-            yield receiving
+            await upload.begin()
+            yield upload
             await upload.finish()
             wait = await self._check_target(caller, target)
             async with self._db.transaction() as db:
-                receiving.manifest = await upload.seal(db, is_folder)
+                await upload.seal(db, is_folder)
                 if wait:
-                    await files.attach(db, hold_id, *wait, target.name)
+                    await files.attach(db, upload.id, *wait, target.name)
                     await files.collect(db, caller.user_id)
         except BaseException:
             # In a task of its own, since a call that was cut is cancelled.
-            self._cleanups.add(cleanup := asyncio.create_task(self._remove(caller.user_id, upload, hold_id)))
+            self._cleanups.add(cleanup := asyncio.create_task(self._remove(caller.user_id, upload)))
             cleanup.add_done_callback(self._cleanups.discard)
             raise
-        receiving.upload_id = "" if wait else str(hold_id)
-
-    async def uploaded_for(self, execution_id: UUID, wait_id: str) -> dict[str, Json]:
-        found = await files.uploaded_for(self._db, execution_id, wait_id)
-        return {name: reference(set_id.hex, manifest) for name, (set_id, manifest) in found.items()}
 
     async def attachment(self, caller: Caller, execution_id: str, lease: str, set_id: str) -> Manifest:
         """A worker may read only what its task's arguments refer to."""
@@ -88,10 +72,8 @@ class Files:
         if not referred_set({"attachment": set_id}):
             raise Refusal(Reason.INVALID_REQUEST, "attachment must be the id that a reference holds under that name")
         if held:
-            id, bodies = (
-                held.execution_id,
-                await waits.details(self._db, caller.user_id, held.execution_id, [held.task_id]),
-            )
+            id = held.execution_id
+            bodies = await waits.details(self._db, caller.user_id, id, [held.task_id])
             wanted = referred_sets(bodies.get(held.task_id, (b"", ""))[0]) & {set_id}
         elif await executions.get(self._db, caller.user_id, id := own_id(caller, execution_id)):
             wanted = {set_id}
@@ -111,12 +93,12 @@ class Files:
     async def close(self) -> None:
         await asyncio.gather(*self._cleanups)
 
-    async def _remove(self, user_id: int, upload: Upload, hold_id: UUID) -> None:
+    async def _remove(self, user_id: int, upload: Upload) -> None:
         with suppress(Refusal):  # Then the sweep removes it, when its hold expires.
             with suppress(Refusal):
                 await upload.settle()
             async with self._db.transaction() as db:
-                await files.release(db, hold_id)
+                await files.release(db, upload.id)
                 await files.collect(db, user_id)
 
     async def _check_target(self, caller: Caller, target: Target) -> tuple[UUID, str] | None:

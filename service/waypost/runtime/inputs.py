@@ -22,7 +22,6 @@ _Mark = TypeVar("_Mark")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 MAX_LABELS = 32
-FIRST_ID, LAST_ID = UUID(int=0), UUID(int=(1 << 128) - 1)
 
 
 def new_id(now: float | None = None) -> UUID:

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from waypost.engine.graph import in_branch
 from waypost.errors import NextAction, Reason, Refusal
-from waypost.runtime.inputs import FIRST_ID, Paging, new_id, read_id, read_name, read_request, read_text
+from waypost.runtime.inputs import Paging, new_id, read_id, read_name, read_request, read_text
 from waypost.store import keys, removal
 from waypost.store.connections import Batcher, DedicatedConnection
-from waypost.store.database import Database, Queryable
+from waypost.store.database import FIRST_ID, Database, Queryable
 from waypost.store.keys import Key
 from waypost.store.requests import once
 

@@ -73,9 +73,8 @@ class Offers:
             for it in {key, key._replace(workflow="")}:
                 self._notifier.raise_to(it, 1, count)
 
-    async def _poll(self, marks: Mapping[QueueKey, int]) -> None:
-        for key, count in await leases.offered(self._db, self._heads, marks, _WOKEN_AT_ONCE):
-            self._notifier.raise_to(key, 1, count)
+    async def _poll(self, marks: Mapping[QueueKey, int]) -> list[tuple[QueueKey, int, int]]:
+        return [(key, 1, count) for key, count in await leases.offered(self._db, self._heads, marks, _WOKEN_AT_ONCE)]
 
     @property
     def hands_over(self) -> bool:

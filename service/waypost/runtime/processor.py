@@ -9,8 +9,9 @@ import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic, thread_time
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
+_Result = TypeVar("_Result")
 HEAVY_SECONDS = 0.0015
 _OTHERS_SHARE, _LONGEST_PAUSE = 3, 0.05
 """After a heavy piece, other calls may have so many times its time, and at most so many seconds."""
@@ -48,6 +49,16 @@ class ProcessorShare:
         elif self._doubts:
             self._doubts -= not self.heavy
             self.heavy.discard((user_id, workflow))
+
+    async def run(self, user_id: int, workflow: str, work: Callable[[], _Result]) -> _Result:
+        """For work that is a single piece."""
+        if (user_id, workflow) in self.heavy:
+            await self.turn(user_id)
+        piece = self.begin()
+        try:
+            return work()
+        finally:
+            self.end(user_id, workflow, piece)
 
     async def turn(self, user_id: int, has_begun: bool = False) -> None:
         """Work that has begun goes before its user's other work, so that few transitions are half done at a time."""

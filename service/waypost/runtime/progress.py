@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 from uuid import UUID
 
 from msgspec import Struct
 
-from waypost.engine.items import knows_branch
+from waypost.engine.items import branch_test
 from waypost.engine.state import State, Status
 from waypost.engine.waits import STEP_BITS
 from waypost.errors import Refusal
 from waypost.runtime.executor import Executor
 from waypost.runtime.keys import Caller
-from waypost.runtime.waiting import News, Notifier, WaitingRoom, tell
+from waypost.runtime.waiting import News, Notifier, Waiters, WaitingRoom, tell
 from waypost.store import executions
 from waypost.store.commits import Write
 from waypost.store.database import Database
@@ -39,11 +40,11 @@ class Awaiting(Struct):
 
 class Progress:
     def __init__(self, db: Database, executor: Executor, room: WaitingRoom) -> None:
-        self._db, self._executor, self._room = db, executor, room
-        self.commits = Notifier[UUID](room, self._poll_commits)
-        self._stops = Notifier[UUID](room, self._poll_stops)
+        self._executor, self._room = executor, room
+        self.commits = Notifier[UUID](room, partial(executions.moved_on, db))
+        self._stops = Notifier[UUID](room, partial(executions.moved_on, db, unless_busy=True))
         """As `commits`, less those after which an execution only goes on by itself."""
-        self._branches: dict[UUID, dict[News, Awaiting]] = {}
+        self._branches: Waiters[UUID, Awaiting] = {}
         self._followers: dict[UUID, asyncio.Task[None]] = {}
         self._reading: set[UUID] = set()
 
@@ -59,15 +60,11 @@ class Progress:
             return
         if id not in self._followers:
             self._followers[id] = asyncio.create_task(self._follow(id, caller.user_id, sequence))
-        (calls := self._branches.setdefault(id, {}))[news := self._room.expect()] = awaiting
         try:
-            await self._room.hold(caller, news, seconds)
+            await self._room.hold(caller, self._branches, [id], awaiting, seconds)
         finally:
-            del calls[news]
-            if not calls:
-                del self._branches[id]
-                if id in self._followers and id not in self._reading:
-                    self._followers.pop(id).cancel()
+            if id not in self._branches and id in self._followers and id not in self._reading:
+                self._followers.pop(id).cancel()
 
     def close(self) -> None:
         for task in self._followers.values():
@@ -98,18 +95,11 @@ class Progress:
             if self._followers.get(id) is asyncio.current_task():
                 del self._followers[id]
 
-    async def _poll_commits(self, marks: Mapping[UUID, int]) -> None:
-        for id, sequence in await executions.moved_on(self._db, marks):
-            self.commits.raise_to(id, sequence)
-
-    async def _poll_stops(self, marks: Mapping[UUID, int]) -> None:
-        for id, sequence in await executions.moved_on(self._db, marks, unless_busy=True):
-            self._stops.raise_to(id, sequence)
-
 
 def _tell_concerned(state: State, calls: Mapping[News, Awaiting], named: set[str]) -> None:
     status, live, is_moving = state.status, state.live_branches(), bool(state.ready)
+    is_known = branch_test(state)
     for news, it in calls.items():
-        is_unknown = state.rest and not (it.branch in named and knows_branch(state, it.branch))
+        is_unknown = state.rest and not (it.branch in named and is_known(it.branch))
         if is_unknown or it.is_over(status, it.branch not in live, is_moving) or state.open_steps(it.branch):
             tell(news)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -13,17 +12,16 @@ from waypost.engine import commands
 from waypost.errors import Reason, Refusal
 from waypost.languages.values import encode
 from waypost.runtime.executor import Executor, Job, nothing
-from waypost.runtime.inputs import FIRST_ID, Paging, read_labels, read_name, read_token, write_token
+from waypost.runtime.inputs import Paging, read_labels, read_name, read_token, write_token
 from waypost.runtime.keys import Caller, Role
 from waypost.runtime.offers import Offers
 from waypost.runtime.scopes import claim_lost
 from waypost.runtime.views import StepView, View, ViewOptions, redacted
 from waypost.store import leases, waits
-from waypost.store.database import Database, Id
+from waypost.store.database import FIRST_ID, LONG_AGO, Database, Id
 from waypost.store.leases import Spent
 
 DEFAULT_CLAIM_SECONDS, MAX_CLAIM_SECONDS = 60, 86_400
-_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Claim(NamedTuple):
@@ -106,7 +104,7 @@ class Queues:
     async def page(
         self, caller: Caller, wanted: waits.Filter, page_size: int, page_token: str
     ) -> tuple[Sequence[waits.Listed], str]:
-        paging, after = Paging(page_size, "", (_LONG_AGO, FIRST_ID, "")), None
+        paging, after = Paging(page_size, "", (LONG_AGO, FIRST_ID, "")), None
         read_labels(wanted.labels)
         if page_token:
             after = read_token("page_token", page_token, waits.Position)

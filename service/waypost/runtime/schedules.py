@@ -14,11 +14,11 @@ from waypost.errors import Reason, Refusal
 from waypost.languages.cron import Cron
 from waypost.languages.faults import SourceError
 from waypost.languages.values import KIB
-from waypost.runtime.inputs import LAST_ID, Paging, read_labels, read_name, read_request, read_text
+from waypost.runtime.inputs import Paging, read_labels, read_name, read_request, read_text
 from waypost.runtime.keys import Caller, Role
 from waypost.runtime.sessions import Sessions, Start
 from waypost.store import listing, schedules
-from waypost.store.database import Database, Queryable
+from waypost.store.database import LAST_ID, Database, Queryable
 from waypost.store.requests import once
 from waypost.store.schedules import Plan, Run, Schedule
 

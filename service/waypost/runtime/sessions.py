@@ -17,7 +17,6 @@ from waypost.materialize.stored import reference
 from waypost.runtime.cache import CachedExecution, ExecutionCache
 from waypost.runtime.executor import Executor, Job
 from waypost.runtime.inputs import (
-    LAST_ID,
     Paging,
     new_id,
     read_id,
@@ -36,7 +35,7 @@ from waypost.runtime.views import Position, View, ended, listed, options_for, re
 from waypost.runtime.workflows import Workflows
 from waypost.store import executions, listing
 from waypost.store.commits import Identity
-from waypost.store.database import Database
+from waypost.store.database import LAST_ID, Database
 from waypost.store.executions import ExecutionRow
 from waypost.store.requests import outcome_of
 from waypost.telemetry.observer import Telemetry

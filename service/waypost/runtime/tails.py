@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from waypost.errors import Refusal
 from waypost.runtime.keys import Caller
-from waypost.runtime.waiting import News, Notifier, WaitingRoom, tell
+from waypost.runtime.waiting import News, Notifier, Waiters, WaitingRoom, tell
 from waypost.store import journal
 from waypost.store.database import Database
 from waypost.store.journal import Place
@@ -28,21 +28,15 @@ class Tails:
     def __init__(self, db: Database, room: WaitingRoom) -> None:
         self._db, self._room = db, room
         self.activity = Notifier[int](room)
-        self._readers: dict[int, dict[News, _Reader]] = {}
+        self._readers: Waiters[int, _Reader] = {}
         self._scanners: dict[int, asyncio.Task[None]] = {}
 
     async def wait(self, caller: Caller, place: Place, types: set[str], seconds: float) -> tuple[Place, bool]:
         """A place up to which no commit has one of the types, and whether the next ones may."""
         user_id, reader = caller.user_id, _Reader(place, types)
-        (readers := self._readers.setdefault(user_id, {}))[news := self._room.expect()] = reader
         if user_id not in self._scanners:
             self._scanners[user_id] = asyncio.create_task(self._scan(user_id))
-        try:
-            has_news = await self._room.hold(caller, news, seconds)
-        finally:
-            del readers[news]
-            if not readers:
-                del self._readers[user_id]
+        has_news = await self._room.hold(caller, self._readers, [user_id], reader, seconds)
         return reader.place, has_news
 
     def close(self) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from uuid import UUID
 
 from waypost.errors import Reason, Refusal
-from waypost.materialize.stored import Manifest
+from waypost.languages.values import Json
+from waypost.materialize.stored import Manifest, reference
 from waypost.runtime.inputs import read_id
 from waypost.store import files
 from waypost.store.database import Database
@@ -23,3 +24,9 @@ async def held_manifests(
     """Those of the sets that the execution holds, or is about to."""
     held = await files.held(db, execution_id, set_ids)
     return await files.manifests(db, {*held, *set(accepted).intersection(set_ids)})
+
+
+async def attached_to(db: Database, execution_id: UUID, wait_id: str) -> dict[str, Json]:
+    """The references to what was uploaded for a step or a task, by the attachment's name."""
+    found = await files.uploaded_for(db, execution_id, wait_id)
+    return {name: reference(set_id.hex, manifest) for name, (set_id, manifest) in found.items()}

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 from collections.abc import Callable
 from hashlib import sha256
-from uuid import UUID
+from uuid import uuid4
 
 from msgspec import structs
 
@@ -46,9 +46,11 @@ class _Incoming:
 
 
 class Upload:
-    def __init__(self, db: Database, user_id: int, set_id: UUID, quota: int, used: int) -> None:
-        self._db, self._user_id, self._set_id, self._quota, self._used = db, user_id, set_id, quota, used
-        self._files: list[StoredFile] = []
+    def __init__(self, db: Database, user_id: int, quota: int, used: int) -> None:
+        self._db, self._user_id, self._set_id, self._quota, self._used = db, user_id, uuid4(), quota, used
+        self.id = uuid4()
+        """That of the hold which keeps it."""
+        self.files: list[StoredFile] = []
         self._open: _Incoming | None = None
         self._new_blobs: list[int] = []
         self._chunks: list[tuple[int, int, bytes]] = []
@@ -57,21 +59,21 @@ class Upload:
         self._seen: set[bytes] = set()
         self._writing: asyncio.Future[None] | None = None
 
-    async def begin(self, hold_id: UUID) -> None:
-        self._writing = asyncio.ensure_future(files.begin(self._db, self._user_id, self._set_id, hold_id))
+    async def begin(self) -> None:
+        self._writing = asyncio.ensure_future(files.begin(self._db, self._user_id, self._set_id, self.id))
         await self.settle()
 
     def begin_file(self, path: str, executable: bool, digest: bytes) -> None:
         """With a digest, the file is one that the user has already, and no bytes follow."""
         self._end_file()
         self._path_bytes += len(path.encode())
-        if len(self._files) >= MAX_STORED_FILES or self._path_bytes > _MAX_PATH_BYTES:
+        if len(self.files) >= MAX_STORED_FILES or self._path_bytes > _MAX_PATH_BYTES:
             raise Refusal(Reason.TOO_LARGE, f"an upload holds at most {MAX_STORED_FILES:,} files, and 2 MiB of paths")
         if "\\" in path:
             raise Refusal(Reason.INVALID_REQUEST, f"the file path {shorten(path, 200)!r} has a backslash")
         _check([path])
         if digest:
-            self._files.append(StoredFile(path, 0, executable, digest=digest))
+            self.files.append(StoredFile(path, 0, executable, digest=digest))
         else:
             self._open = _Incoming(path, executable)
             self._new_blobs.append(self._open.blob_id)
@@ -99,7 +101,7 @@ class Upload:
     async def finish(self) -> None:
         """Write what is left. Then call `seal`."""
         self._end_file()
-        _check([file.path for file in self._files])
+        _check([file.path for file in self.files])
         await self._flush()
         await self.settle()
 
@@ -108,30 +110,30 @@ class Upload:
         if self._writing:
             await asyncio.shield(self._writing)
 
-    async def seal(self, db: Queryable, is_folder: bool) -> Manifest:
+    async def seal(self, db: Queryable, is_folder: bool) -> None:
         """In a transaction. Each file is matched with the bytes that the user has already."""
-        if not is_folder and (len(self._files) != 1 or "/" in self._files[0].path):
+        if not is_folder and (len(self.files) != 1 or "/" in self.files[0].path):
             raise Refusal(Reason.INVALID_REQUEST, "an upload that is no folder holds one file, whose path is its name")
         await files.lock(db, self._user_id)
-        known = await files.known(db, self._user_id, {file.digest for file in self._files})
-        fresh = {file.digest: file for file in self._files if file.blob_id and file.digest not in known}
+        known = await files.known(db, self._user_id, {file.digest for file in self.files})
+        fresh = {file.digest: file for file in self.files if file.blob_id and file.digest not in known}
         known |= fresh
-        if lacking := next((file for file in self._files if file.digest not in known), None):
+        if lacking := next((file for file in self.files if file.digest not in known), None):
             problem = f"no stored file has the digest of {shorten(lacking.path, 200)!r}; send its bytes"
             raise Refusal(Reason.FILES_NOT_FOUND, problem)
-        stored = [structs.replace(known[it.digest], path=it.path, executable=it.executable) for it in self._files]
+        stored = [structs.replace(known[it.digest], path=it.path, executable=it.executable) for it in self.files]
         manifest = Manifest(sorted(stored, key=lambda file: file.path), is_folder)
         added = sum(file.size for file in fresh.values())
         self._check_size(sum(file.size for file in stored), added and added + await files.used_bytes(db, self._user_id))
         digest = sha256(encode([(it.path, it.executable, it.digest) for it in manifest.files])).digest()
         await files.seal(db, self._set_id, manifest, digest, fresh.values())
-        return manifest
+        self.files = stored
 
     async def _check_ended_files(self, size: int) -> None:
         """Only a whole file can be told from one that the user has already, and that one takes none of the quota."""
         if not size or self._used + size - self._repeated_bytes <= self._quota:
             return
-        ended, self._looked_up = self._files[self._looked_up :], len(self._files)
+        ended, self._looked_up = self.files[self._looked_up :], len(self.files)
         if ended:
             self._seen.update(await files.known(self._db, self._user_id, {file.digest for file in ended}))
         for file in ended:
@@ -152,7 +154,7 @@ class Upload:
         if file:
             if file.rest:
                 self._queue(file, file.rest)
-            self._files.append(file.stored())
+            self.files.append(file.stored())
 
     def _queue(self, file: _Incoming, chunk: bytes) -> None:
         self._chunks.append((file.blob_id, file.chunks, chunk))

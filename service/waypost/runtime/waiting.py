@@ -1,7 +1,7 @@
 """Calls that wait for news. Such a call is a future and a timer, and does nothing until its own news comes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Generic, TypeAlias, TypeVar
 
@@ -9,8 +9,13 @@ from waypost.errors import Reason, Refusal
 from waypost.runtime.keys import TRUST_SECONDS, Caller, Keys, invalid_key
 
 _Key = TypeVar("_Key", bound=Hashable)
+_Want = TypeVar("_Want")
 News: TypeAlias = asyncio.Future[bool | Refusal]
 """True if it has come, False if the time ran out, or why the call may wait no longer."""
+Waiters: TypeAlias = dict[_Key, dict[News, _Want]]
+"""For each key, the calls that wait for it, each with what it wants."""
+_Poll: TypeAlias = Callable[[Mapping[_Key, int]], Awaitable[Iterable[tuple[_Key, int] | tuple[_Key, int, int]]]]
+"""It is given the lowest mark of each key, and gives the arguments for each call of `raise_to`."""
 _POLL_SECONDS, _POLL_SECONDS_A_KEY = 0.05, 0.00004
 """How soon a waiting call hears of another replica's commit. It is half a second when 10,000 wait for different keys,
 which keeps their poll to a few percent of a processor."""
@@ -26,30 +31,30 @@ class WaitingRoom:
 
     def __init__(self, keys: Keys) -> None:
         self._keys, self._loop = keys, asyncio.get_running_loop()
-        self._by_secret: dict[str, set[News]] = {}
+        self._by_secret: Waiters[str, None] = {}
         self._checker = self._loop.create_task(self._check_keys())
 
     @property
     def is_occupied(self) -> bool:
         return bool(self._by_secret)
 
-    def expect(self) -> News:
-        return self._loop.create_future()
-
-    async def hold(self, caller: Caller | None, news: News, seconds: float) -> bool:
-        """False if the time ran out. The server's own waits have no caller."""
+    async def hold(
+        self, caller: Caller | None, waiters: Waiters[_Key, _Want], keys: Collection[_Key], want: _Want, seconds: float
+    ) -> bool:
+        """The call stands in `waiters` until it is told. False if the time ran out. The server's own waits have no
+        caller."""
         if self._checker.cancelling():
-            raise _stopping()
-        secret = caller.secret if caller else ""
-        (alike := self._by_secret.setdefault(secret, set())).add(news)
-        timer = self._loop.call_later(seconds, tell, news, False)
+            raise Refusal(Reason.SHUTTING_DOWN, "this server is stopping; repeat the call")
+        news: News = self._loop.create_future()
+        secret, timer = caller.secret if caller else "", self._loop.call_later(seconds, tell, news, False)
+        _enter(self._by_secret, [secret], news, None)
+        _enter(waiters, keys, news, want)
         try:
             outcome = await news
         finally:
             timer.cancel()
-            alike.remove(news)
-            if not alike:
-                del self._by_secret[secret]
+            _leave(self._by_secret, [secret], news)
+            _leave(waiters, keys, news)
         if isinstance(outcome, Refusal):
             raise Refusal(outcome.reason, outcome.message)
         if caller:
@@ -75,34 +80,32 @@ class WaitingRoom:
                 tell(news, outcome)
 
 
-def _stopping() -> Refusal:
-    return Refusal(Reason.SHUTTING_DOWN, "this server is stopping; repeat the call")
+def _enter(waiters: Waiters[_Key, _Want], keys: Collection[_Key], news: News, want: _Want) -> None:
+    for key in keys:
+        waiters.setdefault(key, {})[news] = want
+
+
+def _leave(waiters: Waiters[_Key, _Want], keys: Collection[_Key], news: News) -> None:
+    for key in keys:
+        del waiters[key][news]
+        if not waiters[key]:
+            del waiters[key]
 
 
 class Notifier(Generic[_Key]):
     """Calls that wait for a key's level to pass a mark. This replica's commits wake them at once. For other
     replicas' there is one `poll` for all of them, and none while nobody waits."""
 
-    def __init__(self, room: WaitingRoom, poll: Callable[[Mapping[_Key, int]], Awaitable[None]] | None = None) -> None:
-        """`poll` is given the lowest mark of each key, and calls `raise_to`."""
+    def __init__(self, room: WaitingRoom, poll: _Poll[_Key] | None = None) -> None:
         self._room, self._poll = room, poll
-        self.waiting: dict[_Key, dict[News, int]] = {}
+        self.waiting: Waiters[_Key, int] = {}
         self._poller: asyncio.Task[None] | None = None
 
-    async def wait(self, caller: Caller | None, keys: Collection[_Key], mark: int, seconds: float) -> bool:
+    def wait(self, caller: Caller | None, keys: Collection[_Key], mark: int, seconds: float) -> Awaitable[bool]:
         """False if the time ran out."""
-        news = self._room.expect()
-        for key in keys:
-            self.waiting.setdefault(key, {})[news] = mark
         if self._poll and self._poller is None:
             self._poller = asyncio.create_task(self._keep_polling(self._poll))
-        try:
-            return await self._room.hold(caller, news, seconds)
-        finally:
-            for key in keys:
-                del self.waiting[key][news]
-                if not self.waiting[key]:
-                    del self.waiting[key]
+        return self._room.hold(caller, self.waiting, keys, mark, seconds)
 
     def raise_to(self, key: _Key, level: int, most: int = -1) -> None:
         """Wake those whose mark is below the level: all, or the first `most`."""
@@ -118,13 +121,14 @@ class Notifier(Generic[_Key]):
         if self._poller:
             self._poller.cancel()
 
-    async def _keep_polling(self, poll: Callable[[Mapping[_Key, int]], Awaitable[None]]) -> None:
+    async def _keep_polling(self, poll: _Poll[_Key]) -> None:
         try:
             while True:
                 await asyncio.sleep(_POLL_SECONDS + _POLL_SECONDS_A_KEY * len(self.waiting))
                 if not self.waiting:
                     return
                 with suppress(Refusal):  # The check of their keys meets the same fault, and tells them.
-                    await poll({key: min(marks.values()) for key, marks in self.waiting.items()})
+                    for found in await poll({key: min(marks.values()) for key, marks in self.waiting.items()}):
+                        self.raise_to(*found)
         finally:
             self._poller = None

@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Final, Protocol
+from uuid import UUID
 from weakref import WeakSet
 
 import asyncpg
@@ -20,6 +22,8 @@ log = structlog.get_logger()
 Row = asyncpg.Record
 Id = pgproto.UUID
 """The UUID that rows hold. Unlike the standard one, it is parsed, hashed and compared in C."""
+FIRST_ID, LAST_ID = UUID(int=0), UUID(int=(1 << 128) - 1)
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 _CONNECTION_LOST = (
     OSError,

@@ -14,9 +14,8 @@ from typing import NamedTuple
 from cachetools import TTLCache
 from msgspec import Struct
 
-from waypost.store.database import Database
+from waypost.store.database import LONG_AGO, Database
 
-_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _FIRST_RANK, _LAST_RANK = -(1 << 32), 1 << 32
 _WHOLE_SECONDS = 3
 _COMMIT_SECONDS = 0.02
@@ -40,7 +39,7 @@ class Range(NamedTuple):
     next_rank: int
 
 
-_WHOLE = (Range(_FIRST_RANK, _LONG_AGO, _LAST_RANK),)
+_WHOLE = (Range(_FIRST_RANK, LONG_AGO, _LAST_RANK),)
 
 
 class _Head(Struct):
@@ -81,4 +80,4 @@ class Heads:
 
 def _ranges(head: _Head) -> Iterator[Range]:
     for rank, next_rank in pairwise((_FIRST_RANK, *sorted(head.since), _LAST_RANK)):
-        yield Range(rank, head.since.get(rank, _LONG_AGO), next_rank)
+        yield Range(rank, head.since.get(rank, LONG_AGO), next_rank)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from waypost.engine.waits import AWAITED_BITS
 from waypost.languages.values import MIB
-from waypost.store.database import Queryable
+from waypost.store.database import FIRST_ID, Queryable
 from waypost.store.executions import ROW, ExecutionRow, read_row
 from waypost.store.labels import to_pairs
 
@@ -64,6 +64,10 @@ class Arguments(list[Any]):
         self.append(value)
         return f"${len(self)}::{type}"
 
+    def conditions(self, *filters: tuple[str, Any, str]) -> str:
+        """SQL that continues a `where`. A filter is a condition, a value and its type. An empty one is left out."""
+        return " ".join(f"and {text.format(self.add(value, type))}" for text, value, type in filters if value)
+
 
 def _indexes(wanted: Filter, arguments: Arguments) -> list[_Index]:
     add, indexes, own = arguments.add, [], "where user_id = $1::int8"
@@ -100,7 +104,7 @@ def matching(wanted: Filter, before: UUID, arguments: Arguments) -> str:
         for moment in filter(None, (wanted.created_before, wanted.updated_before)):
             before = min(before, _id_at(moment, _ID_SECONDS + 1))
         first = f"{arguments.add(before, 'uuid')}, true"  # As if it had matched, which leaves it out.
-        after = _id_at(wanted.created_after, -_ID_SECONDS - 1) if wanted.created_after else UUID(int=0)
+        after = _id_at(wanted.created_after, -_ID_SECONDS - 1) if wanted.created_after else FIRST_ID
         lowest = arguments.add(after, "uuid")
     steps, last = "", "walk"
     for number, index in enumerate(_indexes(wanted, arguments)):
@@ -112,17 +116,15 @@ def matching(wanted: Filter, before: UUID, arguments: Arguments) -> str:
 
 async def page(db: Queryable, user_id: int, wanted: Filter, before: UUID, limit: int) -> list[ExecutionRow]:
     arguments = Arguments([user_id, limit])
-    ids, conditions = matching(wanted, before, arguments), "true"
-    for condition, value, type in (
+    ids = matching(wanted, before, arguments)
+    conditions = arguments.conditions(
         ("created_at >= {}", wanted.created_after, "timestamptz"),
         ("created_at < {}", wanted.created_before, "timestamptz"),
         ("updated_at < {}", wanted.updated_before, "timestamptz"),
         ("starts_with(key, {})", wanted.key_prefix, "text"),
-    ):
-        if value:
-            conditions += f" and {condition.format(arguments.add(value, type))}"
+    )
     query = f"""{ROW}, case when sum(octet_length(state)) over earlier - octet_length(state) < {_LISTED_BYTES}
         then state end from (select e.* from ({ids}) found, lateral (select * from executions
-            where id = found.id and user_id + 0 = $1::int8 and {conditions} offset 0) e limit $2) e
+            where id = found.id and user_id + 0 = $1::int8 {conditions} offset 0) e limit $2) e
         window earlier as (order by id desc rows unbounded preceding) order by id desc"""
     return [read_row(row) for row in await db.fetch(query, *arguments)]

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from waypost.engine.waits import TRAITS, Awaited
 from waypost.store import listing
-from waypost.store.database import Queryable
+from waypost.store.database import LAST_ID, Queryable
 from waypost.store.labels import to_pairs
 from waypost.store.leases import IS_HELD
 from waypost.store.listing import Arguments, matching
@@ -92,7 +92,7 @@ async def _sources(db: Queryable, user_id: int, wanted: Filter, arguments: Argum
         return "(select) g", f"holder_key = {holder} and {IS_HELD} and kind <> 'task' {oldest_first}"
     if wanted.labels and not wanted.execution_id:
         own = Arguments([user_id])
-        waiting = matching(listing.Filter(labels=wanted.labels, waits_for=-1), UUID(int=(1 << 128) - 1), own)
+        waiting = matching(listing.Filter(labels=wanted.labels, waits_for=-1), LAST_ID, own)
         ids = [row[0] for row in await db.fetch(f"{waiting} limit {_FEW_EXECUTIONS}", *own)]
     if ids != [None] and len(ids) < _FEW_EXECUTIONS:
         return f"unnest({add(ids, 'uuid[]')}) g(execution)", f"execution_id = g.execution {oldest_first}"
@@ -116,21 +116,19 @@ async def page(db: Queryable, user_id: int, wanted: Filter, after: Position, lim
     """Oldest first. The steps of a frozen frame are not open, so they are left out."""
     arguments = Arguments([user_id, *after, limit])
     labels = "(select labels from executions e where e.id = execution_id)"
-    conditions = f"user_id = $1::int8 and (kind = 'task') = {wanted.is_task}"
-    for condition, value, type in (
+    conditions = arguments.conditions(
         ("kind = {}", wanted.kind, "text"),
         ("queue = any({})", wanted.queues, "text[]"),
         ("workflow = any({})", wanted.workflows, "text[]"),
         (labels + " @> {}", to_pairs(wanted.labels), "text[]"),
         ("execution_id = {}", wanted.execution_id, "uuid"),
-    ):
-        if value:
-            conditions += f" and {condition.format(arguments.add(value, type))}"
+    )
     groups, rows = await _sources(db, user_id, wanted, arguments)
     # Wrapped so, the rest counts as one condition that half of the rows meet. The planner would otherwise expect no
     # more than a row, and take sorting to be free.
-    rows = f"""case when {conditions} and (kind = 'task' or not frozen)
-        and (opened_at, execution_id, id) > ($2::timestamptz, $3, $4) then true end and {rows}"""
+    rows = f"""case when user_id = $1::int8 and (kind = 'task') = {wanted.is_task} {conditions}
+        and (kind = 'task' or not frozen) and (opened_at, execution_id, id) > ($2::timestamptz, $3, $4)
+        then true end and {rows}"""
     found = await db.fetch(
         f"""select execution_id, id, opened_at, kind, queue, workflow, {labels}, priority, state::text,
             case when {IS_HELD} then holder end, free_at, attempt, log, frozen, node
