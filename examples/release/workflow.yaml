@@ -63,7 +63,8 @@ nodes:
   - id: sign-off
     type: lock
     reason: Publish these {{words}} words? {{body}}
-    connections: {unlocked: hand-over, rejected: shelved}
+    next: hand-over
+    on_rejected: shelved
 
   - id: hand-over
     type: materialize

@@ -47,7 +47,8 @@ nodes:
     type: lock
     queue: editors
     reason: Publish "{{title}}"?
-    connections: {unlocked: published, rejected: shelved}
+    next: published
+    on_rejected: shelved
 
   - {id: published, type: terminal, result: {published: true}, artifacts: [title, page]}
   - {id: shelved, type: terminal, result: {published: false}}

@@ -53,7 +53,8 @@ nodes:
     type: lock
     queue: maintainers
     reason: Merge {{ticket}}? {{summary}}
-    connections: {unlocked: merge, rejected: refused}
+    next: merge
+    on_rejected: refused
 
   - {id: merge, type: stage, stage: merge, arguments: {vars: [ticket]}, next: merged}
 

@@ -39,6 +39,8 @@ SLIPS = {
     "a collected name": (collecting({"noet": "notes"}), "never writes 'noet'; did you mean 'note'"),
     "a reversed collect": (collecting({"notes": "note"}), "write {inside: outside}"),
     "spaces in a tag": (flow(ask(directive="See {{ executionId }}.")), "take the spaces out"),
+    "a tag in a result": (given(terminal(result={"all": "{{packages}}"})), "list it in `artifacts`"),
+    "CEL in a result": (given(terminal(result={"all.$": "vars.packages"})), "list it in `artifacts`"),
     "a required field": (requiring({"required": ["package"], "properties": {"packages": {}}}), "mean 'packages'"),
     "a nested one": (
         requiring({"properties": {"all": {"items": {"type": "object", "required": ["a"], "properties": {}}}}}),

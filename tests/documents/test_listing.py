@@ -47,6 +47,15 @@ def test_a_source_folder_is_what_git_would_add(tmp_path):
     assert len(sent(tmp_path / "flow")) == 6
 
 
+def test_a_file_that_git_tracks_is_sent_though_a_rule_matches_it(tmp_path):
+    names = ("kit/a.log", "kit/b.log", "kit/gone.log", "kit/dist/tool", "kit/dist/other", "kit/plain")
+    write(tmp_path, {".gitignore": "*.log\ndist/", **dict.fromkeys(names, "")})
+    for command in (["init", "-q"], ["add", "-f", "kit/a.log", "kit/gone.log", "kit/dist/tool"]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True)
+    (tmp_path / "kit/gone.log").unlink()
+    assert sent(tmp_path) == ["kit/a.log", "kit/dist/tool", "kit/plain"]
+
+
 def test_a_source_that_is_named_is_sent_though_git_ignores_it_but_never_a_repository(tmp_path):
     write(tmp_path, {".gitignore": "kit/\n*.pyc", "kit/a": "", "kit/a.pyc": "", "kit/sub/.git/config": "", "other": ""})
     assert (sent(tmp_path), sent(tmp_path, "kit/a.pyc")) == (["kit/a"], ["kit/a.pyc"])

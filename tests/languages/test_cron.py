@@ -52,8 +52,7 @@ def test_a_fixed_time_comes_once_and_a_wildcard_follows_the_time_that_passes(zon
     change, zone = utc(change), ZoneInfo(zone)
     assert (change - MINUTE).astimezone(zone).utcoffset() != change.astimezone(zone).utcoffset()
     begin, end = change - 2 * DAY + MINUTE, change + 2 * DAY
-    # The library steps by whole hours, so after a change of half an hour it may miss one day's times of a wildcard.
-    for expression in FIXED if "Lord_Howe" in zone.key else FIXED | PASSING:
+    for expression in FIXED | PASSING:
         cron = Cron(f"{second or ''} {expression}", zone.key)
         times = [it + timedelta(seconds=second or 0) for it in by_the_clock(expression, zone, begin, end)]
         assert list(takewhile(end.__gt__, cron.after(begin + MINUTE / 2))) == times, expression

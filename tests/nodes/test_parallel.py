@@ -1,9 +1,12 @@
 """Branches that start from one frame, and their merge."""
 
+import json
+
 import pytest
 
 from tests.support.flows import ask, assign, chain, fail, fork, guard, pipeline, sleep, stage, terminal
-from tests.support.machine import Machine
+from tests.support.machine import Machine, validate
+from waypost.definition.formats import has_later_keys, without_later_keys
 
 
 def forking(*branches, artifacts=(), **fields):
@@ -14,7 +17,7 @@ def forking(*branches, artifacts=(), **fields):
     )
 
 
-def test_only_new_names_come_out_and_branches_do_not_see_each_other():
+def test_in_stageflows_files_only_new_names_come_out_and_branches_do_not_see_each_other():
     left = [assign("left", "old", "2"), assign("new", "x", "vars.old", consume=["kept"])]
     right = [sleep("right", 1), assign("look", "y", "[vars.old, has(vars.x)]")]
     machine = Machine(forking(left, right, artifacts=("old", "kept", "x", "y")), {"old": 1, "kept": 1}).settle()
@@ -32,6 +35,41 @@ def test_an_agents_answer_comes_out_even_if_its_name_is_not_new():
     machine = Machine(forking([step], [sleep("other", 0)], artifacts=["old"]), {"old": 1}, reload=True)
     machine.answer({"n": 2})
     assert machine.artifacts == {"old": 2}
+
+
+def looping(*first, **fields):
+    """In each round a branch's stage computes `twice` from the agent's latest answer."""
+    asking = ask(answer={"n": "integer"}, outputs=["n"])
+    again = {"id": "again", "type": "condition", "condition": "vars.n < 3", "then": "ask", "else": "done"}
+    nodes = chain(*first, asking, fork("fork", "double", **fields), again)
+    return {"entry": nodes[0]["id"], "nodes": [*nodes, assign("double", "twice", "2 * vars.n"), terminal("twice")]}
+
+
+def after_two_rounds(definition):
+    machine = Machine(definition, reload=True)
+    machine.answer({"n": 1})
+    machine.answer({"n": 5})
+    return machine.artifacts["twice"], len(machine.state.head.warnings)
+
+
+@pytest.mark.parametrize("first", [(), [assign("zero", "twice", "0")]])
+def test_in_a_loop_each_rounds_output_of_a_stage_comes_out(first):
+    assert after_two_rounds(looping(*first)) == (10, 0)
+    assert not validate(looping(*first)).issues
+
+
+def test_merge_new_keeps_the_older_value_and_so_does_a_definition_of_format_1():
+    stored = json.dumps(looping())
+    assert has_later_keys(stored)
+    assert after_two_rounds(looping(merge="new")) == after_two_rounds(json.loads(without_later_keys(stored))) == (2, 1)
+
+
+@pytest.mark.parametrize(("fields", "document"), [({"merge": "all"}, {}), ({}, {"inputs": {"old": {}}})])
+def test_a_graph_of_stages_that_is_not_stageflows_merges_every_change(fields, document):
+    left, right = [assign("left", "old", "2")], [assign("right", "old", "vars.old")]
+    assert Machine(forking(left, right, artifacts=["old"], **fields) | document, {"old": 1}).artifacts == {"old": 2}
+    clashing = forking(left, [assign("right", "old", "3")], **fields) | document
+    assert Machine(clashing, {"old": 1}).failure.name == "BranchError"
 
 
 def test_a_branch_is_named_by_its_id_or_else_by_its_entry():

@@ -363,7 +363,7 @@ class Behaviour:
 def behaviours_of(builder: GraphBuilder) -> dict[str, Behaviour]:
     defaults = builder.graph.defaults
     constants = {name: defaults[name] for name in defaults.keys() - builder.writers.keys() - builder.inputs}
-    return {id: Behaviour(builder, id, Conditions(constants)) for id in builder.nodes}
+    return {id: Behaviour(builder, id, Conditions(constants, builder.graph.lenient)) for id in builder.nodes}
 
 
 def _assigned(name: str, source: str) -> Write:

@@ -49,7 +49,7 @@ class Fact(NamedTuple):
             return (value is not MISSING and equal(value, self.operand)) == self.holds
         if self.test == "spells":
             return spells(value, self.operand)[0] == self.holds
-        tests = {"has": True, "exists": value is not None, "truthy": bool(value), "#if": is_truthy(value)}
+        tests = {"has": True, "exists": value is not None, "truthy": bool(value), "#if": is_truthy(value, True)}
         return self.test == OPAQUE or (value is not MISSING and tests[self.test]) == self.holds
 
     @property
@@ -82,8 +82,9 @@ def _samples(facts: Collection[Fact]) -> Iterator[Json]:
 class Conditions:
     """Reads conditions. `constants` are the variables that keep their defaults."""
 
-    def __init__(self, constants: Mapping[str, Json]) -> None:
+    def __init__(self, constants: Mapping[str, Json], lenient: bool) -> None:
         self._constants = constants
+        self._if_test = "#if" if lenient else "truthy"
         self._guards: dict[tuple[int, bool], Alternatives] = {}
 
     def guarding(self, guards: Iterable[Guard], name: Step) -> Alternatives:
@@ -91,7 +92,7 @@ class Conditions:
         members: list[Alternatives] = []
         for test, holds in guards:
             if isinstance(test, BlockTest):
-                members.append([(Fact(test.path, "#if" if test.text is None else "spells", test.text, holds),)])
+                members.append([(Fact(test.path, self._if_test if test.text is None else "spells", test.text, holds),)])
             else:
                 if (key := (id(test), holds)) not in self._guards:  # Its uses keep the tree alive.
                     self._guards[key] = self._cel(test, holds)

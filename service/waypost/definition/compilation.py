@@ -36,6 +36,8 @@ class Compilation:
         """To lay out paths, and to search them. Each graph adds to both by its size. Running out is a warning."""
         self.document_id = self.default_queue = ""
         self.root_entry: str | None = None
+        self.is_stageflow_file = True
+        """It has no `inputs` and only pipeline nodes, so StageFlow may have saved it."""
         self.stages: set[str] = set()
         self.nodes_in_error: set[str] = set()
         self._issues = issues

@@ -195,6 +195,8 @@ class _DocumentCompiler:
         source = Source(name, path, fields)
         source.inputs = None if fields.inputs is None else Inputs(fields.inputs, error, self._lint(path))
         source.read_nodes(self._compilation)
+        if fields.inputs is not None or not all(kind.pipeline for kind, _ in source.nodes):
+            self._compilation.is_stageflow_file = False
         self._sources.append(source)
         for id, child in (fields.subpipelines or {}).items():
             source.children[id] = self._read(id, f"{path}subpipelines.{shorten(id)}.", child)

@@ -21,7 +21,6 @@ from waypost.languages.values import KIB, Json, to_text
 from waypost.nodes import NODE_TYPES
 from waypost.nodes.base import WorkflowNode
 from waypost.nodes.compiling import NodeCompiler, Severity, words_in_tags
-from waypost.nodes.moira.start import Start
 from waypost.stages.builtin import BUILTIN
 from waypost.stages.registered import RegisteredStage
 
@@ -46,6 +45,9 @@ class Source:
         self.intact = True
         """Whether the shape of every node could be read."""
         self.inputs: Inputs | None = None
+        starts = [raw.get("id") for raw in fields.nodes if raw.get("type") == "start"]
+        self.lenient = fields.entry in starts if fields.entry else bool(starts)
+        """It begins with a `start` node, as Moira's graphs do."""
 
     def read_nodes(self, compilation: Compilation) -> None:
         for index, raw in enumerate(self.fields.nodes):
@@ -54,10 +56,10 @@ class Source:
             prefix = f"{self.path}nodes[{index}]." if id is None else self.path
             error = under(prefix, partial(compilation.cannot_compile, id or ""))
             kind, ignored = _node_class(raw, error), None
-            if kind and kind.tolerant and compilation.lints:
-                ignored = under(prefix, partial(compilation.report, "warning", id or ""))
-            elif kind and kind.tolerant:
+            if kind and kind.tolerant and not compilation.lints:
                 raw = shapes.without_unknown_keys(kind.fields, raw)
+            elif kind and kind.tolerant and self.lenient:
+                ignored = under(prefix, partial(compilation.report, "warning", id or ""))
             fields, faulty = shapes.salvage(kind.fields, raw, error, ignored) if kind else (None, [])
             if kind and fields and id is not None:
                 self.nodes.append((kind, fields))
@@ -118,6 +120,7 @@ class GraphBuilder:
         self.policy, self.document_id = compilation.policy, compilation.document_id
         self.registry: Mapping[str, Json] = declarations.registry.entries if declarations.registry else {}
         self.types: Mapping[str, Type] = declarations.typed.types
+        self.is_stageflow_file = compilation.is_stageflow_file
         self.has_registry = source.fields.variableRegistry is not None
         self.nodes: dict[str, WorkflowNode[Any]] = {}
         self.compilers: dict[str, NodeCompiler] = {}
@@ -135,6 +138,7 @@ class GraphBuilder:
             source.name, (source.path, declarations.registry.path if declarations.registry else "")
         )
         graph.reminder, graph.required = source.fields.systemReminder or "", source.fields.requiredInputs
+        graph.lenient = source.lenient
         graph.checks = all_checks(
             declarations.registry.checks if declarations.registry else {}, declarations.typed.checks
         )
@@ -164,7 +168,6 @@ class GraphBuilder:
             self.compiled.append((self.nodes[fields.id], compiler))
         self.graph.nodes.update(self.nodes)
         self._find_entry()
-        self.graph.lenient = isinstance(self.nodes.get(self.graph.entry), Start)
         for id, node in self.nodes.items():
             node.ends_path = node.closes_graph or self.compilers[id].ends_path
             may_hold_lock = node.is_lock or node.inner or node.callee or node.called_workflow

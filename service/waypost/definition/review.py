@@ -14,6 +14,7 @@ from waypost.definition.misspelt import FieldCheck
 from waypost.definition.topology import Topology
 from waypost.definition.unset import SYSTEM_NAMES, UnsetCheck
 from waypost.languages.faults import SourceError, shorten
+from waypost.languages.templates import Template
 from waypost.nodes.agent_directive import AgentDirective
 from waypost.nodes.blocks import Block, dropped_change
 from waypost.nodes.compiling import NodeCompiler
@@ -31,6 +32,7 @@ def check_document(builders: Sequence[GraphBuilder], sources: Sequence[Source]) 
         explained = check_delivered(builder)
         check_names(builder, known, explained)
         check_hidden_inputs(builder)
+        check_hidden_variables(builder)
         check_reads(builder, known - explained)
         if builder.whole:
             check_flow(builder)
@@ -77,10 +79,10 @@ def _check_open_edges(builder: GraphBuilder) -> None:
             enclosed |= builder.topology.reach(node.inner, (id, node.next))
     for id, compiler in builder.compilers.items():
         for name in compiler.open_edges if id not in enclosed else ():
-            also = ", which `next` can give" if name == builder.nodes[id].main_edge else ""
-            compiler.error(
-                f"connections.{name}", f"it leads nowhere: outside a region or a branch, '{name}' needs a target{also}"
-            )
+            is_main = name == builder.nodes[id].main_edge
+            field = "next" if is_main and not builder.graph.lenient else f"connections.{name}"
+            also = ", which `next` can give" if is_main and field != "next" else ""
+            compiler.error(field, f"it leads nowhere: outside a region or a branch, this edge needs a target{also}")
 
 
 def check_steps(builder: GraphBuilder) -> None:
@@ -115,6 +117,15 @@ def check_hidden_inputs(builder: GraphBuilder) -> None:
     for name in builder.source.fields.inputs or ():
         if (node := builder.nodes.get(name)) and (node.is_lock or isinstance(node, AgentDirective)):
             builder.report("error", name, "id", f"its answer would replace the input {shorten(name)!r}; rename one")
+
+
+def check_hidden_variables(builder: GraphBuilder) -> None:
+    """In a template, a system variable wins over the graph's own variable of that name."""
+    hidden = set() if builder.graph.lenient else SYSTEM_NAMES & builder.declared
+    for _, compiler in builder.compiled if hidden else ():
+        for read in compiler.reads:
+            for name in sorted(hidden & read.names) if isinstance(read.source, Template) else ():
+                compiler.error(read.field, f"{name!r} is Waypost's own in a template, and hides yours; rename yours")
 
 
 def check_defaults(builder: GraphBuilder, known: set[str]) -> None:

@@ -44,12 +44,23 @@ class IgnoreRules(NamedTuple):
         return False
 
 
+def tracked_despite_rules(source: Path) -> list[str]:
+    """The files in a resolved folder that a rule matches, and that git tracks all the same."""
+    names = _ask_git(source, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")
+    places = {name: source / name for name in names}
+    return [name for name, place in places.items() if os.path.isfile(place) and place.parent.resolve() == place.parent]
+
+
+def _ask_git(folder: Path, *arguments: str) -> str:
+    """Gives nothing on a machine that has no git."""
+    git = shutil.which("git")
+    return os.fsdecode(subprocess.run([git, *arguments], cwd=folder, capture_output=True).stdout) if git else ""
+
+
 def _users_rules(top: Path) -> Path:
     """The file that git's `core.excludesFile` names, or else git's default."""
-    if git := shutil.which("git"):
-        asked = subprocess.run([git, "config", "--path", "core.excludesFile"], cwd=top, capture_output=True)
-        if name := asked.stdout.removesuffix(b"\n"):
-            return top / os.fsdecode(name)
+    if name := _ask_git(top, "config", "--path", "core.excludesFile").removesuffix("\n"):
+        return top / name
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
 
 

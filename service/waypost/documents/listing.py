@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from waypost.documents.document import DocumentError, Position
 from waypost.documents.files import label
-from waypost.documents.ignoring import IgnoreRules
+from waypost.documents.ignoring import IgnoreRules, tracked_despite_rules
 from waypost.languages.values import MIB
 
 # The server's limits, so that too much is refused before it is read. A test compares them.
@@ -61,7 +61,9 @@ class Listing:
         real = _follow(place, root, "the workflow's folder")
         with _naming(place):
             rules = IgnoreRules.of(real, root) if real.is_dir() else None
-        return self._walk(real if place.is_symlink() else place, path, real, rules)
+            tracked = tracked_despite_rules(real) if rules else []
+        count = self._walk(real if place.is_symlink() else place, path, real, rules)
+        return count + sum(self._walk(real / name, _below(path, name), real, None) for name in tracked)
 
     def add(self, file: LocalFile, place: Path) -> None:
         if file.path in self._files:
@@ -114,7 +116,11 @@ def _entries(folder: Path, path: str, rules: IgnoreRules | None) -> Iterator[tup
             if rules is None or not (entry.name == ".git" or rules.ignores(entry.name, is_folder)):
                 place = folder / entry.name
                 inner = rules.inside(place) if rules and os.path.isdir(entry) else rules
-                yield place, f"{path}/{entry.name}" if path else entry.name, inner
+                yield place, _below(path, entry.name), inner
+
+
+def _below(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name
 
 
 def _follow(place: Path, within: Path, name: str) -> Path:

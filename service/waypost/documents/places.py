@@ -37,7 +37,8 @@ SCHEMA |= {
 }
 
 _NODE: Place = {
-    **_all(TEXT, "id type next then else default body finally on_timeout timeout timeoutSeconds"),
+    **_all(TEXT, "id type next then else default body finally merge"),
+    **_all(TEXT, "on_error on_rejected on_timeout timeout timeoutSeconds"),
     **_all(TEXT, "directive completionCondition hint reason message chatId parseMode format"),
     **_all(TEXT, "condition items item_var index_var mode stage graphId subpipeline_id result_output"),
     **_all(TEXT, "queue basePath image source key keyTemplate value outputVariable"),

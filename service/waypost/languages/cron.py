@@ -4,9 +4,11 @@ When clocks change, a fixed time of day comes once: just after the gap if it was
 was repeated. An expression with `*` for its hour or its minute follows the time that really passes.
 """
 
+import heapq
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import groupby
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -14,6 +16,7 @@ from cronsim import CronSim, CronSimError
 from waypost.languages.faults import SourceError, shorten
 
 _LONGEST_CLOCK_CHANGE, _MINUTE = timedelta(hours=2), timedelta(minutes=1)
+_HORIZON_YEARS = 50
 
 
 @cache
@@ -33,13 +36,27 @@ class Cron:
             raise SourceError(f"the cron expression cannot be read ({error}); {fields}") from None
         # The library allows for a change of the clocks only with five fields, so the seconds are added here.
         self._minutes, self._zone = " ".join(expression.split()[-5:]), ZoneInfo(time_zone)
+        self._follows_clock = any(field.startswith("*") for field in self._minutes.split()[:2])
         self._seconds = [timedelta(seconds=it) for it in sorted(seconds)]
 
     def after(self, moment: datetime) -> Iterator[datetime]:
         """In UTC."""
-        minutes = (it.astimezone(UTC) for it in CronSim(self._minutes, (moment - _MINUTE).astimezone(self._zone)))
+        start = (moment - _MINUTE).astimezone(self._zone)
+        if self._follows_clock:  # With a zone, the library steps by whole hours, and some clocks change by half of one.
+            minutes = (it for it, _ in groupby(heapq.merge(self._on_the_clock(start, 0), self._on_the_clock(start, 1))))
+        else:
+            minutes = (it.astimezone(UTC) for it in CronSim(self._minutes, start))
         times = (minute + second for minute in minutes for second in self._seconds)
         return (it for it in times if it > moment)  # In a repeated hour it may also give times of the first pass.
+
+    def _on_the_clock(self, start: datetime, fold: int) -> Iterator[datetime]:
+        """In UTC, the minutes that the clock really shows. `fold` chooses the pass of one that it shows twice."""
+        for shown in CronSim(self._minutes, start.replace(tzinfo=None) - _LONGEST_CLOCK_CHANGE):
+            if shown.year > start.year + _HORIZON_YEARS:  # An expression may name only times that are skipped.
+                return
+            time = shown.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)
+            if time.astimezone(self._zone).replace(tzinfo=None) == shown:
+                yield time
 
     def latest(self, first: datetime, now: datetime) -> datetime:
         """The last time that has come, given one that has."""

@@ -63,9 +63,9 @@ def _ordered_keys(value: dict[str, Json]) -> list[str]:
     return list(dict.fromkeys([*numeric, *value]))
 
 
-def is_truthy(value: Json) -> bool:
-    """Whether `{{#if}}` renders its body."""
-    return value is not MISSING and bool(value) and value != "no" and value != "false"
+def is_truthy(value: Json, lenient: bool) -> bool:
+    """Whether `{{#if}}` renders its body. In Moira's graphs two texts count as false."""
+    return value is not MISSING and bool(value) and not (lenient and value in ("no", "false"))
 
 
 def spells(value: Json, text: str) -> tuple[bool, int]:

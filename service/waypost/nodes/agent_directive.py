@@ -16,7 +16,7 @@ from waypost.nodes.moira.answer_rules import AnswerRules
 from waypost.nodes.moira.directive import MoiraDirectiveFields, Routing
 from waypost.nodes.moira.leniency import without_own_entry
 from waypost.nodes.moira.routing import error_details
-from waypost.nodes.outputs import Outputs
+from waypost.nodes.outputs import Outputs, OutputsField
 from waypost.nodes.steps import StepNode
 
 MAX_NOTE_CHARACTERS = 500
@@ -27,7 +27,7 @@ class DirectiveFields(MoiraDirectiveFields, kw_only=True):
     directive: Text
     completionCondition: str = ""
     inputSchema: dict[str, Json] | None = None
-    outputs: dict[str, str] = {}
+    outputs: OutputsField = {}
     attachments: Attachments = {}
 
 

@@ -32,6 +32,7 @@ class Fields(DisplayFields, kw_only=True):
     type: str
     metadata: dict[str, Json] | None = None
     expose: dict[str, str] = {}
+    on_error: str | None = None
     connections: dict[str, str | None] = {}
 
 
@@ -53,7 +54,7 @@ class WorkflowNode(Node, Generic[_Fields]):
     pipeline: ClassVar[bool] = False
     """One of StageFlow's: it may omit any edge, and a cycle of such nodes needs `allow_cycles`."""
     tolerant: ClassVar[bool] = False
-    """Unknown keys are accepted."""
+    """Unknown keys are accepted, in a graph that begins with a `start` node."""
     opens_graph: ClassVar[bool] = False
     closes_graph: ClassVar[bool] = False
 
@@ -74,7 +75,9 @@ class WorkflowNode(Node, Generic[_Fields]):
             _check_retry(fields.retry, compiler)
         self.compile(fields, compiler)
         if not self.closes_graph:
-            self.on_error = self.connection("error")
+            self.on_error = self.side_edge("error", fields.on_error, compiler)
+        elif fields.on_error:
+            compiler.error("on_error", f"a node of type {self.type} has no edges")
         if self.main_edge:
             self._connect_next(fields.next if isinstance(fields, Onward) else None, self.main_edge, compiler)
         self._check_expose(compiler)
@@ -97,6 +100,17 @@ class WorkflowNode(Node, Generic[_Fields]):
     def connection(self, name: str) -> str | None:
         return self.edge(name, self._unclaimed.pop(name, None))
 
+    def side_edge(self, name: str, written: str | None, compiler: NodeCompiler) -> str | None:
+        """The edge `on_<name>`, which Moira's files spell `connections.<name>`."""
+        return self._either(f"on_{name}", written, name, self.connection(name), compiler)
+
+    def _either(
+        self, key: str, written: str | None, name: str, connected: str | None, compiler: NodeCompiler
+    ) -> str | None:
+        if written and connected and written != connected:
+            compiler.error(key, f"`{key}` and `connections.{name}` are the same edge, and lead to different nodes")
+        return connected or self.edge(key, written)
+
     def dead_end(self, name: str) -> None:
         """A connection that must lead to a node, though no run takes it."""
         if self.connection(name):
@@ -104,12 +118,8 @@ class WorkflowNode(Node, Generic[_Fields]):
 
     def _connect_next(self, written: str | None, main: str, compiler: NodeCompiler) -> None:
         name = next((name for name in (main, *SAME_EDGE) if name in self._unclaimed), None)
-        self.next = self.connection(name) if name else next((to for label, to in self.edges if label == main), None)
-        if written and self.next and written != self.next:
-            compiler.error(
-                "next", f"`next` and `connections.{name or main}` are the same edge, and lead to different nodes"
-            )
-        self.next = self.next or self.edge("next", written)
+        connected = self.connection(name) if name else next((to for label, to in self.edges if label == main), None)
+        self.next = self._either("next", written, name or main, connected, compiler)
         if self.next is None:
             compiler.ends_path = True
             if not self.pipeline:
@@ -160,6 +170,11 @@ def listed(names: Iterable[str]) -> list[str]:
     """Names for an event that a node emits at every visit: sorted, and no more than fit in 16 KiB."""
     shown = [shorten(name, KIB) for name in sorted(names)]
     return shown[: bisect_right(list(accumulate(len(name) + 3 for name in shown)), 16 * KIB)]
+
+
+def paired(names: dict[str, str] | list[str]) -> dict[str, str]:
+    """A list of names is short for a map in which each keeps its name."""
+    return names if isinstance(names, dict) else {name: name for name in names}
 
 
 def scope(context: NodeContext) -> Scope:

@@ -65,6 +65,7 @@ class GraphCompiler(Protocol):
     policy: Policy
     document_id: str
     default_queue: str
+    is_stageflow_file: bool
     sources_put: Sources | None
     playbooks: Playbooks
 
@@ -173,20 +174,21 @@ class NodeCompiler:
         return expression
 
     def template(self, field: str, source: str, *, strict: bool = True, file: str = "") -> Template:
-        """With `strict` off, as Moira has it for notes and locks, what would be an error is a warning. `file` is where
-        the text is, if the field only refers to it."""
+        """A tag that would be printed as text is an error. In Moira's graphs it is a warning, unless it is a broken
+        block and `strict` is on. `file` is where the text is, if the field only refers to it."""
         template, where = compile_template(source), f"in {shorten(file, 200)!r}: " if file else ""
+        doubt = self.warn if self.parent.graph.lenient else self.error
         for message in template.errors:
-            (self.error if strict else self.warn)(field, where + message)
+            (self.error if strict else doubt)(field, where + message)
         for message in template.warnings:
-            self.warn(field, where + message)
+            doubt(field, where + message)
         self.mentions |= words_in_tags(source)
         if not template.constant:
             self.reads.append(Read(field, template.names, template.printed, strict, source=template))
         if self.renders_playbooks:
             self.check_playbooks(field, template)
         elif template.playbooks:
-            self.warn(field, "a playbook's tag is printed as text here; it works only in an agent's step and in files")
+            doubt(field, "a playbook's tag is printed as text here; it works only in an agent's step and in files")
         return template
 
     def check_playbooks(self, field: str, template: Template, *, always: bool = True) -> None:

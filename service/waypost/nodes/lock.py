@@ -11,6 +11,7 @@ from waypost.nodes.steps import StepFields, StepNode
 
 class LockFields(StepFields, kw_only=True):
     reason: Text
+    on_rejected: str | None = None
 
 
 class Lock(StepNode[LockFields]):
@@ -21,7 +22,7 @@ class Lock(StepNode[LockFields]):
     def compile(self, fields: LockFields, compiler: NodeCompiler) -> None:
         super().compile(fields, compiler)
         self.reason = compiler.template("reason", fields.reason, strict=False)
-        self.on_rejected = self.connection("rejected")
+        self.on_rejected = self.side_edge("rejected", fields.on_rejected, compiler)
 
     def render(self, place: Place, variables: dict[str, Json], note: NoteReader) -> RenderedStep:
         within = place.scope(variables)

@@ -12,7 +12,7 @@ from waypost.languages.faults import Fault, shorten
 from waypost.languages.paths import MISSING
 from waypost.languages.types import describe
 from waypost.languages.values import Json, equal
-from waypost.nodes.base import Text, listed
+from waypost.nodes.base import Text, listed, paired
 from waypost.nodes.blocks import Block, BlockFields, dropped_change
 from waypost.nodes.compiling import NodeCompiler
 
@@ -44,7 +44,7 @@ class Map(Block[MapFields]):
     def compile(self, fields: MapFields, compiler: NodeCompiler) -> None:
         self.items, self.body, self.mode = compiler.cel("items", fields.items), fields.body, fields.mode
         self.item_var, self.index_var, self.cancel_on_error = fields.item_var, fields.index_var, fields.cancel_on_error
-        self.collect = fields.collect if isinstance(fields.collect, dict) else {name: name for name in fields.collect}
+        self.collect = paired(fields.collect)
         self.collected = listed(set(self.collect.values()))
         self.in_turn = fields.mode == "sequential"
         self.uncollected: list[str] = []

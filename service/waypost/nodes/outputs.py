@@ -5,18 +5,20 @@ from collections.abc import Collection
 from waypost.languages.cel import Allowance, Expression
 from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
+from waypost.nodes.base import paired
 from waypost.nodes.compiling import NodeCompiler
 
 COMPUTED = ".$"
+OutputsField = dict[str, str] | list[str]
 
 
 class Outputs:
-    def __init__(self, pairs: dict[str, str], known: Collection[str] | None, compiler: NodeCompiler) -> None:
+    def __init__(self, pairs: OutputsField, known: Collection[str] | None, compiler: NodeCompiler) -> None:
         """`known` names the fields that there are, or is None if there may be any."""
         self.node_id = compiler.node_id
         self.pairs: list[tuple[str, str, Expression | None]] = []
         """Variable, and the field or the expression that it comes from."""
-        for key, value in pairs.items():
+        for key, value in paired(pairs).items():
             if key.endswith(COMPUTED):
                 self.pairs.append((key.removesuffix(COMPUTED), "", compiler.cel(f"outputs.{key}", value, "output")))
                 compiler.binds("outputs", [key.removesuffix(COMPUTED)], identifiers=True)

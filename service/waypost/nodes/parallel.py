@@ -1,7 +1,7 @@
-"""`parallel`: runs branches side by side from the same frame, and merges the names that they made."""
+"""`parallel`: runs branches side by side from the same frame, and merges what they wrote."""
 
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -22,6 +22,7 @@ class Branch(Struct, forbid_unknown_fields=True):
 
 class ParallelFields(BlockFields, kw_only=True):
     branches: Annotated[list[Text | Branch], Meta(min_length=1, max_length=10_000)]
+    merge: Literal["all", "new"] | None = None
 
 
 class Parallel(Block[ParallelFields]):
@@ -31,6 +32,7 @@ class Parallel(Block[ParallelFields]):
     def compile(self, fields: ParallelFields, compiler: NodeCompiler) -> None:
         branches = [Branch(branch) if isinstance(branch, str) else branch for branch in fields.branches]
         self.cancel_on_error = fields.cancel_on_error
+        self.merges_all = fields.merge == "all" if fields.merge else not compiler.parent.is_stageflow_file
         self.inner = self.bodies = [branch.entry for branch in branches]
         self.names = [branch.id or branch.entry for branch in branches]
         seen = set()
@@ -41,7 +43,7 @@ class Parallel(Block[ParallelFields]):
             seen.add(name)
 
     def merges(self, node: Node, name: str) -> bool:
-        return node.writes_merge
+        return self.merges_all or node.writes_merge
 
     def run(self, context: NodeContext) -> Next:
         parent = context.as_parent()
@@ -100,9 +102,11 @@ class Parallel(Block[ParallelFields]):
         for branch in branches:
             writer = self.names[branch.place.index]
             for name, value in branch.written().items():
-                if name in before and name not in branch.merging:
-                    if not equal(value, before[name]):
-                        dropped.append((writer, name))
+                is_older = name in before and name not in branch.merging
+                if is_older and equal(value, before[name]):
+                    continue
+                if is_older and not self.merges_all:
+                    dropped.append((writer, name))
                 elif name in writers:
                     raise Fault(
                         "BranchError", f"{self.id}: branches '{writers[name]}' and '{writer}' both wrote '{name}'"

@@ -12,9 +12,9 @@ from waypost.languages.faults import Fault, shorten
 from waypost.languages.types import describe
 from waypost.languages.values import MIB, Json, encode
 from waypost.nodes.attachments import Attachments, compile_attachments
-from waypost.nodes.base import Retried, Text, WorkflowNode
+from waypost.nodes.base import Retried, Text, WorkflowNode, paired
 from waypost.nodes.compiling import NodeCompiler
-from waypost.nodes.outputs import COMPUTED, Outputs
+from waypost.nodes.outputs import COMPUTED, Outputs, OutputsField
 from waypost.stages.builtin import BUILTIN
 from waypost.stages.contract import Contract, Doubtful, Log, Sleep, breach, fits
 from waypost.stages.registered import Limits
@@ -28,7 +28,7 @@ class Arguments(Struct, forbid_unknown_fields=True):
 class StageFields(Retried, kw_only=True):
     stage: Text
     arguments: Arguments | None = None
-    outputs: dict[str, str] = {}
+    outputs: OutputsField = {}
     attachments: Attachments = {}
     consume: list[str] = []
 
@@ -62,7 +62,7 @@ class Stage(WorkflowNode[StageFields]):
         """Every argument, in order; those that are not literal hold None."""
         computed: dict[str, Expression] = {}
         copied: dict[str, str] = {}
-        references = arguments.vars if isinstance(arguments.vars, dict) else {name: name for name in arguments.vars}
+        references = paired(arguments.vars)
         for bucket, pairs in (("const", arguments.const), ("vars", references)):
             for key, value in pairs.items():
                 name, field = key.removesuffix(COMPUTED), f"arguments.{bucket}.{key}"

@@ -1,4 +1,4 @@
-"""What the nodes that open a step share: the wait, its deadline and the `timeout` edge."""
+"""What the nodes that open a step share: the wait, its deadline and the `on_timeout` edge."""
 
 from typing import Annotated, TypeVar
 
@@ -19,6 +19,7 @@ _NO_NAME = f"is no name for a queue: that is {PLAIN_NAME_RULE}"
 
 class StepFields(Retried, kw_only=True):
     timeoutSeconds: TimeoutField | None = None
+    on_timeout: str | None = None
     queue: str | None = None
     maxLostClaims: Annotated[int, Meta(ge=1, le=100)] = 3
 
@@ -39,7 +40,9 @@ class StepNode(WorkflowNode[_Fields]):
             compiler.error("queue", f"{shorten(queue)!r} {_NO_NAME}")
         if self.timeout is None:
             self.dead_end("timeout")
-        self.on_timeout = self.connection("timeout")
+            if fields.on_timeout:
+                compiler.error("on_timeout", "the step has no `timeoutSeconds`, so it never times out")
+        self.on_timeout = self.side_edge("timeout", fields.on_timeout, compiler)
 
     def present(self, context: NodeContext, note: NoteReader) -> RenderedStep:
         """The step's text on arrival, when a fault can still take the error edge."""

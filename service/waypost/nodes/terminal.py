@@ -4,6 +4,7 @@ from waypost.engine.graph import Ending, Next, NodeContext
 from waypost.languages.values import Json
 from waypost.nodes.base import Fields, WorkflowNode, listed
 from waypost.nodes.compiling import NodeCompiler
+from waypost.nodes.outputs import COMPUTED
 
 
 class TerminalFields(Fields, kw_only=True):
@@ -19,6 +20,10 @@ class Terminal(WorkflowNode[TerminalFields]):
     def compile(self, fields: TerminalFields, compiler: NodeCompiler) -> None:
         self.result, self.artifacts = fields.result, fields.artifacts
         self.terminated = {"artifacts": listed(set(fields.artifacts))}
+        for key, value in (fields.result or {}).items():
+            if key.endswith(COMPUTED) or (isinstance(value, str) and "{{" in value):
+                problem = "a result is returned as it is written; to return a variable, list it in `artifacts`"
+                compiler.warn(f"result.{key}", problem)
         compiler.copies("artifacts", fields.artifacts)
         compiler.parent.graph.artifacts.update(fields.artifacts)
 

@@ -14,14 +14,14 @@ from waypost.languages.schemas import compile_answer_schema
 from waypost.languages.values import Json
 from waypost.nodes.base import MAX_SCHEMA_BYTES, PLAIN_NAME, PLAIN_NAME_RULE, Onward, WorkflowNode
 from waypost.nodes.compiling import NodeCompiler
-from waypost.nodes.outputs import Outputs
+from waypost.nodes.outputs import Outputs, OutputsField
 from waypost.nodes.timeouts import Timeout, TimeoutField
 
 
 class WaitFields(Onward, kw_only=True):
     input: str | Annotated[list[str], Meta(min_length=1, max_length=32)]
     inputSchema: dict[str, Json] | None = None
-    outputs: dict[str, str] = {}
+    outputs: OutputsField = {}
     timeout: TimeoutField | None = None
     on_timeout: str | None = None
 
@@ -44,7 +44,7 @@ class WaitForSignal(WorkflowNode[WaitFields]):
             compiler.error("inputSchema", "it passes the limit of 512 KiB")
         self.outputs = Outputs(fields.outputs, self.schema.fields or None if self.schema else None, compiler)
         self.timeout = None if fields.timeout is None else Timeout("timeout", fields.timeout, compiler)
-        self.on_timeout = self.edge("on_timeout", fields.on_timeout) or self.connection("timeout")
+        self.on_timeout = self.side_edge("timeout", fields.on_timeout, compiler)
         if bool(self.timeout) != bool(self.on_timeout):
             compiler.error("on_timeout" if self.timeout else "timeout", "`timeout` and `on_timeout` go together")
 

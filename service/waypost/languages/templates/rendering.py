@@ -157,7 +157,7 @@ class Rendering:
     def _print(self, value: Json, tag: Reference, as_json: bool = False) -> str:
         self._steps -= 1
         if type(value) is list or type(value) is dict:
-            as_json = as_json or not self._scope.moira_forms
+            as_json = as_json or not self._scope.lenient
             if (key := (id(value), as_json)) not in self._printed:
                 self._printed[key] = value, to_text(value) if as_json else print_value(value, self._room)
                 self._steps -= 2
@@ -175,7 +175,8 @@ class Rendering:
         self._steps -= 2
         value = self._from_element(block.subject) if self._loops else MISSING
         if value is MISSING:
-            value = self._variable(block.subject.head)
+            name, scope = block.subject.head, self._scope
+            value = scope.system[name] if name in scope.system and not scope.lenient else self._variable(name)
         if block.subject.steps:
             value = self._follow(value, block.subject)
         if block.keyword != "each":
@@ -191,7 +192,7 @@ class Rendering:
 
     def _holds(self, block: Block, value: Json) -> bool:
         if block.keyword in ("if", "unless"):
-            return is_truthy(value) == (block.keyword == "if")
+            return is_truthy(value, self._scope.lenient) == (block.keyword == "if")
         same, visited = spells(value, block.literal)
         self._steps -= 2 * visited + len(block.literal) // _CHARACTERS_A_STEP
         return same == (block.keyword == "eq")

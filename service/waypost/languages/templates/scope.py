@@ -58,11 +58,12 @@ class Fragments:
 class Scope:
     """`fallback` is read for a name that `variables` lacks. Without `note`, notes and playbooks stay as tags.
 
-    `escape` is applied to substituted data and never to authored text. With `moira_forms`, lists and objects print as
-    in Moira, and not as JSON. Rendering fills `undefined` with the tags that had no value and printed the placeholder.
+    `escape` is applied to substituted data and never to authored text. `lenient` gives Moira's rules: lists and objects
+    do not print as JSON, `#if` takes the texts "no" and "false" as false, and blocks do not see `system`. Rendering
+    fills `undefined` with the tags that had no value and printed the placeholder.
     """
 
-    __slots__ = ("escape", "fallback", "fragments", "moira_forms", "note", "system", "undefined", "variables")
+    __slots__ = ("escape", "fallback", "fragments", "lenient", "note", "system", "undefined", "variables")
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class Scope:
         fallback: Mapping[str, Json] = MappingProxyType({}),
         note: Callable[[str], str | None] | None = None,
         escape: Callable[[str], str] | None = None,
-        moira_forms: bool = True,
+        lenient: bool = True,
     ) -> None:
         self.variables = variables
         self.system = system
@@ -80,5 +81,5 @@ class Scope:
         self.fallback = fallback
         self.note = note
         self.escape = escape
-        self.moira_forms = moira_forms
+        self.lenient = lenient
         self.undefined: list[str] = []
