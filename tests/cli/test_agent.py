@@ -142,6 +142,12 @@ async def test_the_command_does_not_outlive_a_killed_agent(client, agent, pipe):
         await eventually(lambda: pipe() == b"", 5)
 
 
+async def test_a_script_that_the_fresh_folder_would_lack_is_refused_before_any_claim(waypost, tmp_path):
+    (tmp_path / "my script.sh").touch()
+    ran = await waypost("agent", "--queue", "q", "--", "sh", "-e", "my script.sh", cwd=tmp_path, code=2)
+    assert f"write '{tmp_path}/my script.sh'" in ran.err
+
+
 async def test_a_child_that_the_command_leaves_is_stopped(client, agent, pipe):
     execution = await start(client, ask())
     async with agent("--", "sh", "-c", LINGERING.replace("wait", """echo '{"n": 1}'"""), "sh", "-"):

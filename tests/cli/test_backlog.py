@@ -115,7 +115,7 @@ async def test_queues_show_their_backlog_and_the_history_shows_each_claim(user, 
     await user("Session.ClaimStep", queues=["writers"])
 
     [(*counts, oldest, holder)] = cells(await waypost("queues"))
-    assert (counts, oldest[-1]) == (["writers", "queue", "1", "1"], "s")
+    assert (counts, oldest[-1], holder[:-8]) == (["writers", "queue", "1", "1"], "s", "unnamed key ...")
     assert [(row[4], row[6:]) for row in cells(await waypost("queues", "writers"))] == [("-1", []), ("5", [holder])]
     told = (await waypost("history", urgent["id"])).out
     assert re.findall(rf":\d\d  (\w+) by {holder}", told) == ["claimed", "released", "claimed", "lost", "claimed"]

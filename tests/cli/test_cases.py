@@ -55,9 +55,19 @@ def test_the_summary_names_what_no_case_took_and_that_fails_only_if_asked(flows)
 
 
 def test_running_no_case_is_no_success(flows):
-    assert "NO_CASES: tests/c holds no .yaml file" in run_tests("c.json", code=1)
+    assert "NO_CASES: tests/c holds no .yaml or .json file" in run_tests("c.json", code=1)
     assert "cannot read it" in run_tests("a/tests/none.yaml", code=1)
     assert "cannot read it" in run_tests("none", code=1)
+
+
+def test_a_case_may_be_json_and_a_broken_one_is_reported(flows):
+    passes = '\ufeff{\r\n\t"steps": [{"at": "ask", "answer": {}}],\r\n\t"expect": {"status": "completed"}}'
+    files = {"one.json": passes, "slow/two.JSON": passes, "slow/bare.json": '{"steps": [ {"at": "ask"}]}'}
+    write(flows / "tests/c", files | {"cut.json": '{"steps":', "data/x.json": '{"a": 1}'})
+    [suite] = suites("c.json", code=1)
+    outcomes = {case["file"].removeprefix("tests/c/"): case["outcome"] for case in suite["cases"]}
+    assert outcomes == {"cut.json": "error", "one.json": "passed", "slow/bare.json": "error", "slow/two.JSON": "passed"}
+    assert "1 passed" in run_tests("tests/c/one.json")
 
 
 def test_an_invalid_workflow_is_reported_as_validate_does(flows):

@@ -47,6 +47,29 @@ async def test_fetch_unpacks_the_files_and_prints_no_url(waypost, user, tmp_path
     assert ": completed" in (await waypost(*next_command(fetched))).out
 
 
+async def test_the_advised_fetch_also_answers_but_not_if_it_failed_and_not_twice(waypost, user, tmp_path):
+    (tmp_path / "out").symlink_to(tmp_path)
+    started = await waypost("start", await user.put(delivering(tmp_path / "out")))
+    assert "LINK_IN_THE_WAY" in (await waypost(*next_command(started), code=1)).err
+    (tmp_path / "out").unlink()
+    await waypost(*next_command(started), "--again", code=2)
+    fetched = await waypost(*next_command(started))
+    assert ("rules.md" in fetched.out, ": completed" in fetched.out) == (True, True)
+    assert (tmp_path / "out/rules.md").read_text("utf-8") == "Будь добр.\n"
+    assert "EXECUTION_ENDED" in (await waypost(*next_command(started), code=1)).err
+
+
+async def test_a_script_gets_the_id_of_every_open_step_and_nothing_else(waypost, user):
+    fan = each("fan", "vars.items", "ask", mode="parallel", next="done")
+    name = await user.put({"entry": "fan", "nodes": [fan, ask(), terminal()]})
+    execution = await user.start(name, {"items": list(range(20))})
+    ids = (await waypost("current", execution.id, "--quiet")).out.splitlines()
+    assert (len(set(ids)), ids[:16]) == (20, [step.id for step in execution.steps])
+    assert (await waypost("current", execution.id, "-q", "--branch", "fan[1]")).out == f"{ids[1]}\n"
+    await waypost("cancel", execution.id)
+    assert (await waypost("current", execution.id, "-q", code=3)).out == ""
+
+
 async def test_a_lock_is_approved_a_failure_repaired_and_the_rest_cancelled(waypost, user):
     name = await user.put(pipeline(lock(), fail("work", "typo"), ask("last"), terminal()))
     execution = await user.start(name)

@@ -25,7 +25,7 @@ async def test_a_transcript_shortens_long_texts_and_keeps_users_text_as_text(way
     short, full = [(await waypost("history", execution.id, *option)).out for option in ((), ("--full",))]
     assert ("END" in short, "--full" in short, "END" in full, "--full" in full) == (False, True, True, False)
     assert "  > one\\u001b]0;x\\u0007\n  > Started by nobody\\u000dxx" in short
-    assert re.search(r"\n  rejected by \S+ after \d", short)
+    assert re.search(r"\n  rejected by unnamed key \S+ after \d", short)
     assert full.replace("\n", "").isprintable()
     assert (await waypost("history", execution.id, "--json")).json["entries"][0]["directive"].endswith("END")
 
@@ -35,6 +35,16 @@ def test_a_transcript_says_how_long_a_step_took(seconds, words):
     opened = datetime.now(UTC)
     entry = HistoryEntry(outcome="timed_out", open_time=opened, close_time=opened + timedelta(seconds=seconds))
     assert transcript(GetHistoryResponse(entries=[entry]), None).endswith(f"timed out after {words}")
+
+
+async def test_a_key_with_no_name_is_called_so_and_json_keeps_its_id(waypost, user):
+    execution = await user.start(await user.put(pipeline(ask(), terminal())))
+    await user.answer(execution, {})
+    await waypost("rewind", execution.id, "ask")
+    [key] = (await waypost("keys", "list", "--json")).json
+    told = (await waypost("history", execution.id)).out
+    assert (told.count(f" by unnamed key ...{key['id'][-8:]}"), key["id"] in told) == (3, False)
+    assert (await waypost("history", execution.id, "--json")).json["started_by"] == key["id"]
 
 
 async def test_a_history_of_several_pages_is_shown_whole(waypost, user):

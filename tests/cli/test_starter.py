@@ -1,6 +1,12 @@
 """`waypost init`."""
 
+import os
+import re
+from pathlib import Path
+
+from tests.support.clients import ROOT, environment, run
 from tests.support.folders import write
+from tests.support.servers import WAYPOST
 
 
 async def test_the_folder_that_it_writes_has_no_issue_and_runs(waypost, tmp_path):
@@ -16,6 +22,12 @@ async def test_the_folder_that_it_writes_has_no_issue_and_runs(waypost, tmp_path
             await waypost("step", execution["id"], "--step", execution["steps"][0]["id"], answer, "--json")
         ).json
     assert (execution["status"], execution["artifacts"]) == ("completed", {"findings": "b"})
+
+
+async def test_the_script_of_the_manual_takes_it_to_its_end(user, tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.DOTALL)[:2])
+    env = environment(user) | {"PATH": f"{Path(WAYPOST).parent}:{os.environ['PATH']}"}
+    assert 'Artifacts: {"findings":"None."}' in (await run("sh", "-ec", script, env=env, cwd=tmp_path)).out
 
 
 async def test_it_writes_nothing_if_a_file_is_in_the_way(waypost, tmp_path):

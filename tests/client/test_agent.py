@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.support.flows import each, terminal
 from tests.support.pools import ask, deliver, pool_key, start, stopped
 from tests.support.waiting import eventually
 from waypost.client import Agent, AnswerRejected, Client, Conflict, NotAllowed, fetch
@@ -312,3 +313,17 @@ async def test_a_stopped_agent_returns_only_when_its_folder_is_gone(client, memb
     async with serving(member, answer, grace_seconds=0):
         await stopped(client, execution)
     assert [it.exists() for it in folders] == [False]
+
+
+async def test_the_log_tells_the_items_of_a_map_apart(client, member, caplog):
+    caplog.set_level("INFO", "waypost.agent")
+    nodes = [each("fan", "[1, 2]", "ask", mode="parallel", next="done"), ask(queue="q"), terminal()]
+    await client.workflows.put("flow", {"entry": "fan", "nodes": nodes})
+    execution = await client.start("flow")
+
+    async def count(work):
+        return {"n": 1}
+
+    async with serving(member, count):
+        await stopped(client, execution)
+    assert {f"working on step 'ask' in fan[{n}] of {execution.id}" for n in (0, 1)} <= set(caplog.messages)

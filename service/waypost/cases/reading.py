@@ -48,7 +48,8 @@ class Case:
         """Raises Mistakes."""
         self.path, file = path, label(path)
         try:
-            self._document = parse_document(file, decode(file, Folder(path.parent).read(path.name)), as_yaml=True)
+            text = decode(file, Folder(path.parent).read(path.name))
+            self._document = parse_document(file, text, as_yaml=path.suffix.lower() != ".json")
         except OSError as error:
             raise Mistakes(DocumentError(Position(file), f"cannot read it: {error.strerror}")) from None
         except DocumentError as error:

@@ -34,7 +34,7 @@ class NextCommand:
             return "\n".join((*uploads, f"Then: waypost step {target}{self._branch} '{{...}}'"))
         return {
             "lock": decision_advice(execution.id, step.id),
-            "materialize": f"Next: waypost fetch {target}{self._branch}\nThen: waypost step {target}{self._branch}",
+            "materialize": f"Next: waypost fetch {target}{self._branch} --answer",
         }.get(step.kind, f"Next: waypost step {target}{self._branch} '{{...}}'")
 
     def for_status(self, execution: Execution) -> str:

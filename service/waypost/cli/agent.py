@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -77,6 +78,10 @@ def _resolved(command: Sequence[str]) -> list[str]:
     """The program is found now, so that no delivered file can take its place, and a typo costs no claim."""
     if not (program := shutil.which(command[0])):
         raise WrongUsage(f"{command[0]!r} is not a program that can be run; check PATH, or give its path")
+    if script := next((it for it in command[1:] if os.path.isfile(it) and not os.path.isabs(it)), None):
+        problem = f"the command runs in a fresh folder, where it would not find {script!r}"
+        advice = "If you mean a file that the workflow delivers, start the agent in another folder."
+        raise WrongUsage(f"{problem}; write {shlex.quote(os.path.abspath(script))}\n{advice}")
     return [os.path.join(os.getcwd(), program), *command[1:]]
 
 

@@ -10,8 +10,8 @@ from waypost.cli.connection import remote
 from waypost.cli.inputs import pairs
 from waypost.cli.options import first, labels_option, limit_option
 from waypost.cli.output import Reply, one_line, table
-from waypost.cli.transcript import lease_lines, quoted, span
-from waypost.client import Client, OpenStep, OpenTask
+from waypost.cli.transcript import lease_lines, quoted, span, who
+from waypost.client import Client, OpenStep, OpenTask, Queue
 from waypost.client.models import StepKind
 
 _workflow = click.option("--workflow", default="", help="Only those of this workflow.")
@@ -50,12 +50,8 @@ async def queues(client: Client, queue: str, limit: int) -> Reply:
     if queue:
         return await _steps(client, queue, limit)
     found = await client.backlog.queues()
-    rows = (
-        (it.name, "stage" if it.stage else "queue", it.waiting, it.held, _age(it.oldest_time), ", ".join(it.holders))
-        for it in found
-    )
     heads = ("NAME", "KIND", "WAITING", "HELD", "OLDEST", "HOLDERS")
-    return Reply(found, table(heads, rows, "No queue has a step, and no stage has a task."))
+    return Reply(found, table(heads, map(_queue, found), "No queue has a step, and no stage has a task."))
 
 
 @click.command()
@@ -73,11 +69,16 @@ async def tasks(client: Client, stage: str, workflow: str, execution: str, limit
 async def _steps(client: Client, queue: str, limit: int) -> Reply:
     found, more = await first(client.backlog.steps(queue=queue), limit)
     rows = (
-        (it.execution_id, it.step.id, it.workflow, it.step.node_id, it.priority, _age(it.open_time), it.claimed_by)
+        (it.execution_id, it.step.id, it.workflow, it.step.node_id, it.priority, _age(it.open_time), who(it.claimed_by))
         for it in found
     )
     heads = ("EXECUTION", "STEP", "WORKFLOW", "NODE", "PRIORITY", "AGE", "CLAIMED BY")
     return Reply(found, table(heads, rows, "No step is open in that queue. For a stage, see `waypost tasks`.") + more)
+
+
+def _queue(it: Queue) -> tuple[object, ...]:
+    holders = ", ".join(map(who, it.holders))
+    return it.name, "stage" if it.stage else "queue", it.waiting, it.held, _age(it.oldest_time), holders
 
 
 def _wait(wait: OpenStep) -> Iterator[str]:
@@ -100,7 +101,7 @@ def _wait(wait: OpenStep) -> Iterator[str]:
 def _task(task: OpenTask) -> Iterator[str]:
     yield one_line(f"{task.stage} at {task.node_id} of {task.workflow}, execution {task.execution_id}")
     facts = (
-        f"{task.state} by {task.held_by}" if task.held_by else task.state,
+        f"{task.state} by {who(task.held_by)}" if task.held_by else task.state,
         f"open for {_age(task.open_time)}",
         f"attempt {task.attempt}",
         f"priority {task.priority}",

@@ -28,7 +28,7 @@ _MOST_LISTED = 40
 def test(paths: Sequence[Path], policy: Path | None, junit: Path | None, require_coverage: bool) -> Reply:
     """Run workflows' test cases, with no server.
 
-    A case is a YAML file in a workflow's `tests` folder. It gives the answers, and says what to expect.
+    A case is a YAML or JSON file in a workflow's `tests` folder. It gives the answers, and says what to expect.
     """
     from waypost.cases.results import junit_xml
     from waypost.cli.suites import LocalWorkflows, cases_folder, find_suites
@@ -38,7 +38,7 @@ def test(paths: Sequence[Path], policy: Path | None, junit: Path | None, require
     suites = [workflows.test(path, cases) for path, cases in found.items()]
     if not (outcomes := [case.outcome for suite in suites for case in suite.cases]):
         advice = "write one there, or make one of a real run with `waypost history ID --as-test`"
-        raise CommandError("NO_CASES", f"{cases_folder(next(iter(found)))} holds no .yaml file; {advice}")
+        raise CommandError("NO_CASES", f"{cases_folder(next(iter(found)))} holds no .yaml or .json file; {advice}")
     if junit:
         try:
             junit.parent.mkdir(parents=True, exist_ok=True)

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from waypost import client as api
-from waypost.cli.advice import branch_option, step_target
+from waypost.cli.advice import branch_option, report, step_target
 from waypost.cli.choosing import answering, choose
 from waypost.cli.connection import remote
 from waypost.cli.inputs import PATH
 from waypost.cli.narration import narrate_files
-from waypost.cli.options import execution_argument, follow_branch_option
+from waypost.cli.options import execution_argument, follow_branch_option, wait_option
 from waypost.cli.output import Reply, WrongUsage, one_line
 from waypost.cli.progress import progress_line
 from waypost.client import Client, Fetched, Step
@@ -26,12 +26,19 @@ _fetch = partial(api.fetch, progress=progress_line)
 @follow_branch_option
 @click.option("--into", type=PATH, help="Unpack here instead of in the step's destination.")
 @click.option("--again", is_flag=True, help="Get all that was delivered before the open step, as on a new machine.")
+@click.option("--answer", is_flag=True, help="Then answer the step, and show the next.")
+@wait_option
 @remote
-async def fetch(client: Client, execution: str, step_id: str, branch: str, into: Path | None, again: bool) -> Reply:
+async def fetch(
+    client: Client, execution: str, step_id: str, branch: str, into: Path | None, again: bool, answer: bool, wait: float
+) -> Reply:
     """Download a materialize step's files, with no curl or tar.
 
-    It writes nothing unless all arrived, and never writes through a symbolic link. The step stays open.
+    It writes nothing unless all arrived, and never writes through a symbolic link. Without --answer, the step stays
+    open.
     """
+    if again and answer:
+        raise WrongUsage("--again brings the files of steps that are closed, so it takes no --answer")
     kinds = ("agent", "materialize", "lock") if again else ("materialize",)
     chosen = await choose(client, execution, branch, kinds, step_id)
     if again:
@@ -40,8 +47,14 @@ async def fetch(client: Client, execution: str, step_id: str, branch: str, into:
         told = "\n".join(narrate_files("Fetched", it) for it in earlier) or "Nothing was delivered before this step."
         return Reply(earlier, told + "\n" + one_line(f"Next: waypost current {execution}{branch_option(branch)}"))
     fetched = await _fetch(chosen, into)
-    advice = one_line(f"Next: waypost step {step_target(execution, chosen.id)}{branch_option(branch)}")
-    return Reply(fetched, f"{narrate_files('Fetched', fetched)}\n{advice}")
+    told = narrate_files("Fetched", fetched)
+    if not answer:
+        advice = one_line(f"Next: waypost step {step_target(execution, chosen.id)}{branch_option(branch)}")
+        return Reply(fetched, f"{told}\n{advice}")
+    async with answering(client, execution, chosen.id, branch):
+        answered = await client.step(execution, chosen.id, branch=branch, wait=wait)
+    reply = await report(client, answered, branch)
+    return Reply(answered, f"{told}\n\n{reply.text}", reply.code)
 
 
 async def _fetch_again(client: Client, execution_id: str, step_id: str, into: Path | None) -> list[Fetched]:

@@ -73,11 +73,16 @@ async def start(
 @click.command()
 @execution_argument
 @follow_branch_option
+@click.option("--quiet", "-q", is_flag=True, help="Print only the ids of the open steps, one a line.")
 @wait_option
 @remote
-async def current(client: Client, execution: str, branch: str, wait: float) -> Reply:
+async def current(client: Client, execution: str, branch: str, quiet: bool, wait: float) -> Reply:
     """Show the open steps. It never advances the execution."""
-    return await report(client, await client.current_step(execution, branch=branch, wait=wait), branch)
+    reply = await report(client, await client.current_step(execution, branch=branch, wait=wait), branch)
+    if not quiet:
+        return reply
+    ids = [step.id async for step in client.open_steps(execution, branch=branch)]
+    return Reply(ids, "\n".join(ids), reply.code)
 
 
 @click.command()

@@ -21,7 +21,7 @@ from waypost.languages.faults import shorten, suggest
 from waypost.nodes.subgraph import pinned
 
 TESTS = "tests"
-_CASE_KEY = re.compile(rb"""\bexpect["']?\s*:|\bsteps:\s*-\s*\{?at:""")
+_CASE_KEY = re.compile(rb"""\bexpect["']?\s*:|\bsteps["']?\s*:\s*[-\[]\s*\{?\s*["']?at["']?\s*:""")
 
 
 def find_suites(paths: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -47,7 +47,7 @@ def cases_folder(workflow: Path) -> Path:
 def _cases_of(workflow: Path) -> list[Path]:
     """A folder below `tests` may also hold files to attach, and workflows that stand in for others."""
     folder = cases_folder(workflow)
-    files = (it for it in sorted(folder.rglob("[!.]*")) if is_yaml(it.name))
+    files = (it for it in sorted(folder.rglob("[!.]*")) if is_yaml(it.name) or it.suffix.lower() == ".json")
     return [
         it for it in files if it.parent == folder or (_looks_like_a_case(it) and _workflow_of(it) == _normal(workflow))
     ]

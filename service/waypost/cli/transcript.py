@@ -1,5 +1,6 @@
 """An execution's history in words, for a person or a model."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ from waypost.cli.output import compact, one_line, shortened
 from waypost.client.models import GetHistoryResponse, HistoryEntry, LeaseEvent, RewindEntry
 
 _MAX_LEASE_EVENTS = 10
+_KEY_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _ENDINGS = {"sibling_failed": "closed by a sibling's failure", "terminated": "closed by another branch's terminal"}
 
@@ -29,20 +31,26 @@ def entry_heading(entry: HistoryEntry, limit: int | None = None) -> str:
     return one_line(f"{one_line(entry.open_time)}  {entry.step_id}  {place}{marks}")
 
 
+def who(actor: str) -> str:
+    """For a key with no name the server gives its id, whose end is the random part."""
+    return f"unnamed key ...{actor[-8:]}" if _KEY_ID.fullmatch(actor) else actor
+
+
 def lease_lines(events: list[LeaseEvent], taken: str, whole: bool = False) -> Iterator[str]:
     """`taken` is the word for what a holder did to get it."""
     shown = events if whole else events[-_MAX_LEASE_EVENTS:]
     if earlier := len(events) - len(shown):
         yield f"  ({earlier} earlier ones are left out)"
     for event in shown:
-        yield one_line(f"  {one_line(event.time)}  {taken if event.kind == 'taken' else event.kind} by {event.holder}")
+        verb = taken if event.kind == "taken" else event.kind
+        yield one_line(f"  {one_line(event.time)}  {verb} by {who(event.holder)}")
 
 
 def _beginning(page: GetHistoryResponse, limit: int | None) -> Iterator[str]:
     if page.source_execution_id:
-        yield one_line(f"Forked by {page.started_by} from {page.source_execution_id} at {page.source_step_id}")
+        yield one_line(f"Forked by {who(page.started_by)} from {page.source_execution_id} at {page.source_step_id}")
     elif page.started_by:
-        yield one_line(f"Started by {page.started_by}")
+        yield one_line(f"Started by {who(page.started_by)}")
     if page.input:
         yield from quoted("<", compact(page.input), limit)
 
@@ -68,15 +76,15 @@ def _ending(entry: HistoryEntry) -> str:
         ending = "approved" if entry.answer["approved"] else "rejected"
     if entry.kind == "signal" and entry.outcome == "answered":
         ending = "signalled"
-    if entry.actor:
-        ending += f" ({entry.actor})" if entry.outcome in (*_ENDINGS, "timed_out") else f" by {entry.actor}"
+    if actor := who(entry.actor):
+        ending += f" ({actor})" if entry.outcome in (*_ENDINGS, "timed_out") else f" by {actor}"
     if entry.open_time and entry.close_time:
         ending += f" after {span(entry.close_time - entry.open_time)}"
     return ending
 
 
 def _rewind(rewind: RewindEntry) -> Iterator[str]:
-    yield one_line(f"{one_line(rewind.time)}  Rewound to {rewind.step_id} by {rewind.actor}")
+    yield one_line(f"{one_line(rewind.time)}  Rewound to {rewind.step_id} by {who(rewind.actor)}")
 
 
 def quoted(mark: str, text: str, limit: int | None) -> Iterator[str]:

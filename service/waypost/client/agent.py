@@ -141,7 +141,8 @@ class _Holding:
         self._is_answering = False
 
     def __str__(self) -> str:
-        return f"step {self._claim.step.node_id!r} of {self._claim.execution.id}"
+        step = self._claim.step
+        return f"step {step.node_id!r}{step.branch and f' in {step.branch}'} of {self._claim.execution.id}"
 
     async def run(self) -> bool:
         """False if the claim is left to lapse."""
