@@ -12,13 +12,14 @@ nodes:
         folder: {type: string, description: Where the files go}
         action: {type: string, enum: [create, edit]}
       required: [image, folder, action]
-    outputs: {image: image, folder: folder, action: action}
+    outputs: [image, folder, action]
     next: make-folder
 
   - id: make-folder
     type: workspace
     image: "{{image}}"
-    connections: {success: deliver, error: blocked}
+    next: deliver
+    on_error: blocked
 
   - id: deliver
     type: materialize
@@ -26,7 +27,8 @@ nodes:
     files:
       - {path: house-rules.md, source: house-rules.md, render: true}
       - {path: tools, source: tools}
-    connections: {success: route, error: blocked}
+    next: route
+    on_error: blocked
 
   - id: route
     type: condition
@@ -59,7 +61,7 @@ nodes:
     type: agent-directive
     directive: Review {{folder}}/review/plan.md.
     inputSchema: {properties: {approved: {type: boolean}}, required: [approved]}
-    outputs: {approved: approved}
+    outputs: [approved]
     next: done
 
   - {id: done, type: terminal, result: {status: reviewed}, artifacts: [image, approved]}
