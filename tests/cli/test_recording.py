@@ -99,7 +99,7 @@ async def test_a_run_with_every_kind_of_wait_is_replayed_and_an_edit_fails_it(cl
     kept = {"n": [1, 2], "x": {"<<": texts}, "site": {"files": 2, "bytes": 3}, "by": "ci"}
     assert parsed["expect"]["artifacts"] == kept | {"spec": {"files": 1, "bytes": 7, "name": "spec.md"}}
     play(tmp_path, workflow, case)
-    play(tmp_path, workflow, case.replace("1e3", "1e4", 1), outcome="failed")
+    play(tmp_path, workflow, case.replace('"1e3"', '"1e4"', 1), outcome="failed")
     workflow["nodes"][4]["next"] = "done"
     play(tmp_path, workflow, case, outcome="failed")
     await waypost("history", execution.id, "--as-test", "--branch", "fan[0]", code=2)
