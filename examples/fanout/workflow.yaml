@@ -27,6 +27,6 @@ nodes:
     type: agent-directive
     directive: Grade {{file}}, which has {{faults}} faults.
     inputSchema: {properties: {grade: {type: string}}, required: [grade]}
-    outputs: {grade: grade}
+    outputs: [grade]
 
   - {id: done, type: terminal, result: {status: graded}, artifacts: [grades]}

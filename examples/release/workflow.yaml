@@ -14,7 +14,7 @@ nodes:
       properties:
         packages: {type: array, items: {type: string}}
       required: [packages]
-    outputs: {packages: packages}
+    outputs: [packages]
     next: deliver
 
   - id: deliver
@@ -50,7 +50,7 @@ nodes:
     type: stage
     stage: count_words
     arguments: {vars: {text: body}}
-    outputs: {words: words}
+    outputs: [words]
     next: lay-out
 
   - id: lay-out
@@ -91,7 +91,7 @@ subpipelines:
         type: agent-directive
         directive: Read work/style.md, and write a note on {{package}}.
         inputSchema: {properties: {text: {type: string}}, required: [text]}
-        outputs: {text: text}
+        outputs: [text]
         next: done
 
       - {id: done, type: terminal, artifacts: [text]}

@@ -14,7 +14,7 @@ nodes:
     type: agent-directive
     directive: Review {{change}} against work/checklist.md.
     inputSchema: {properties: {approved: {type: boolean}}, required: [approved]}
-    outputs: {approved: approved}
+    outputs: [approved]
     next: done
 
   - {id: done, type: terminal, artifacts: [approved]}

@@ -22,7 +22,7 @@ nodes:
     inputSchema: {properties: {title: {type: string}}, required: [title]}
     attachments:
       page: {description: The page in Markdown}
-    outputs: {title: title}
+    outputs: [title]
     next: hand-over
 
   - id: hand-over
@@ -38,7 +38,7 @@ nodes:
     queue: reviewers
     directive: {$file: prompts/review.md}
     inputSchema: {properties: {passed: {type: boolean}}, required: [passed]}
-    outputs: {passed: passed}
+    outputs: [passed]
     next: check
 
   - {id: check, type: condition, condition: vars.passed, then: sign-off, else: shelved}

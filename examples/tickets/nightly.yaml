@@ -4,6 +4,6 @@ metadata:
 
 entry: list
 nodes:
-  - {id: list, type: stage, stage: list_branches, outputs: {branches: branches}, next: tell}
+  - {id: list, type: stage, stage: list_branches, outputs: [branches], next: tell}
   - {id: tell, type: user-notification, message: "Open branches: {{branches}}", next: done}
   - {id: done, type: terminal, artifacts: [branches]}

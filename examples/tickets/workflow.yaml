@@ -35,14 +35,14 @@ nodes:
     queue: reviewers
     directive: {$file: prompts/review.md}
     inputSchema: {properties: {summary: {type: string}}, required: [summary]}
-    outputs: {summary: summary}
+    outputs: [summary]
     next: build
 
   - id: build
     type: wait
     input: ci
     inputSchema: {properties: {passed: {type: boolean}}, required: [passed]}
-    outputs: {passed: passed}
+    outputs: [passed]
     timeout: "{{patience}}"
     on_timeout: silent
     next: check

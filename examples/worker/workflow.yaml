@@ -11,21 +11,21 @@ nodes:
     type: stage
     stage: count_words
     arguments: {vars: [text]}
-    outputs: {words: words}
+    outputs: [words]
     next: name
 
   - id: name
     type: agent-directive
     directive: "Give a title to this text of {{words}} words: {{text}}"
     inputSchema: {properties: {title: {type: string}}, required: [title]}
-    outputs: {title: title}
+    outputs: [title]
     next: publish
 
   - id: publish
     type: stage
     stage: publish
     arguments: {vars: [title]}
-    outputs: {page: page}
+    outputs: [page]
     next: done
 
   - {id: done, type: terminal, result: {status: published}, artifacts: [words, page]}

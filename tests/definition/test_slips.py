@@ -39,7 +39,9 @@ SLIPS = {
     "a collected name": (collecting({"noet": "notes"}), "never writes 'noet'; did you mean 'note'"),
     "a reversed collect": (collecting({"notes": "note"}), "write {inside: outside}"),
     "spaces in a tag": (flow(ask(directive="See {{ executionId }}.")), "take the spaces out"),
-    "a tag in a result": (given(terminal(result={"all": "{{packages}}"})), "list it in `artifacts`"),
+    "a tag in a result": (given(terminal(result={"all": "{{packages}}"})), "this is no template"),
+    "one in an argument": (given(stage("a", "LogStage", {"message": "See {{packages[0]}}"})), "this is no template"),
+    "one in the reminder": (given(terminal(), systemReminder="Mind {{packages}}."), "this is no template"),
     "CEL in a result": (given(terminal(result={"all.$": "vars.packages"})), "list it in `artifacts`"),
     "a required field": (requiring({"required": ["package"], "properties": {"packages": {}}}), "mean 'packages'"),
     "a nested one": (

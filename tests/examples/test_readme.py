@@ -167,6 +167,7 @@ def save_files(page, folder):
         "nodes",
         "templates",
         "expressions",
+        "schemas",
         "subpipelines",
         "errors",
         "budgets",

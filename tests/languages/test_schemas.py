@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -299,13 +298,6 @@ def test_the_pattern_that_pydantic_2_12_gives_a_decimal_is_matched(whole, places
     pattern = rf"^(?!^[-+.]*$)[+-]?0*(?:\d{{0,{whole}}}|{point})"
     schema = compile_schema({"pattern": pattern})
     assert [not schema.violations(text) for text in ("-12.50", "+.", "")] == [True, False, False]
-
-
-def test_the_example_in_the_manual_is_rejected_as_it_says():
-    page = (Path(__file__).parents[2] / "docs/schemas.md").read_text("utf-8")
-    schema = compile_answer_schema(json.loads(re.search("```json(.*?)```", page, re.DOTALL)[1]), {})
-    violations = schema.violations(json.loads(re.search("The answer `(.*?)`", page)[1]))
-    assert [(it.path, it.message) for it in violations] == re.findall(r"\| `(\$\.\w+)` \| `(.*)` \|", page) != []
 
 
 @pytest.mark.parametrize(("width", "told"), [(10, "must be unique"), (30_000, "does not fit the schema")])

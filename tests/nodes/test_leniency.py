@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.flows import ask, flow, lock, pipeline, terminal
+from tests.support.flows import ask, flow, lock, notify, pipeline, read_notes, terminal
 from tests.support.machine import Machine, validate
 from waypost.definition.compiler import load_workflow
 
@@ -42,6 +42,7 @@ def test_only_in_moiras_graphs_is_a_system_variable_hidden_from_a_block():
     [
         (ask(directive="Greet {{ userId }}."), ["warning"]),
         (ask(directive="{{#with x}}"), ["warning"]),
+        *((ask(directive=tag), ["warning"]) for tag in ("{{jobs.0}}", "{{round + 1}}", "{{ who | upper }}")),
         (lock(reason="{{#if userId}}Go on?"), ["warning"]),
         (lock(reason="{{playbook:review}}"), ["warning"]),
         (ask(timeout="10m"), ["warning"]),
@@ -58,3 +59,23 @@ def test_a_variable_that_a_template_could_never_print_is_refused():
     inputs = {"userId": {"type": "string"}}
     assert severities(pipeline(ask(directive="Refund {{userId}}."), terminal(), inputs=inputs)) == ["error"]
     assert severities(pipeline(ask(), terminal("userId"), inputs=inputs)) == []
+
+
+@pytest.mark.parametrize("node", [lock("plan"), ask("plan"), notify("plan")])
+def test_a_node_whose_entry_would_replace_a_variable_is_refused(node):
+    draft = ask("draft", answer={"plan": "string"}, outputs=["plan"])
+    assert severities(flow(draft, node)) == severities(pipeline(draft, node, terminal())) == []
+    assert severities(pipeline(draft, node, terminal("plan"))) == ["error"]
+    assert severities(pipeline(node, terminal("plan"), inputs={"plan": {"type": "string"}})) == ["error"]
+
+
+def test_a_tag_in_a_template_or_in_metadata_gets_no_warning():
+    search = read_notes(filter={"keySearch": "{{userId}}"}, metadata={"example": "{{userId}}"})
+    assert severities(pipeline(search, terminal())) == []
+
+
+def test_a_step_may_write_the_variable_of_its_own_name_and_its_entry_may_have_a_default():
+    steps = [ask(id, answer={"plan": "string"}, outputs=["plan"]) for id in ("plan", "mend")]
+    assert severities(pipeline(*steps, terminal("plan"))) == []
+    defaults = {"id": "begin", "type": "entry", "variables": {"ask": {}}}
+    assert severities(pipeline(defaults, ask(), terminal("ask"))) == []

@@ -4,9 +4,10 @@ They run when a definition is validated or put, and never when a stored version 
 and nothing that a run needs may be computed here.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from waypost.definition.behaviour import behaviours_of
+from waypost.definition.behaviour import Behaviour, behaviours_of
+from waypost.definition.clashes import check_hidden_variables, check_replaced_variables, check_unrendered_tags
 from waypost.definition.compilation import Compilation
 from waypost.definition.delivered import check_delivered
 from waypost.definition.graphs import GraphBuilder, Source
@@ -14,7 +15,6 @@ from waypost.definition.misspelt import FieldCheck
 from waypost.definition.topology import Topology
 from waypost.definition.unset import SYSTEM_NAMES, UnsetCheck
 from waypost.languages.faults import SourceError, shorten
-from waypost.languages.templates import Template
 from waypost.nodes.agent_directive import AgentDirective
 from waypost.nodes.blocks import Block, dropped_change
 from waypost.nodes.compiling import NodeCompiler
@@ -31,9 +31,12 @@ def check_document(builders: Sequence[GraphBuilder], sources: Sequence[Source]) 
         known_anywhere |= known
         explained = check_delivered(builder)
         check_names(builder, known, explained)
-        check_hidden_inputs(builder)
-        check_hidden_variables(builder)
-        check_reads(builder, known - explained)
+        behaviours = behaviours_of(builder)
+        check_replaced_variables(builder, behaviours)
+        if not builder.graph.lenient:
+            check_hidden_variables(builder)
+            check_unrendered_tags(builder, known)
+        check_reads(builder, behaviours, known - explained)
         if builder.whole:
             check_flow(builder)
             check_dropped_changes(builder)
@@ -112,22 +115,6 @@ def check_names(builder: GraphBuilder, known: set[str], explained: set[str]) -> 
                     report(read.field, f"{shorten(name)!r} is not declared{builder.hint(name, known)}")
 
 
-def check_hidden_inputs(builder: GraphBuilder) -> None:
-    """A step's answer is stored under the step's id, where it would replace the input and break its schema."""
-    for name in builder.source.fields.inputs or ():
-        if (node := builder.nodes.get(name)) and (node.is_lock or isinstance(node, AgentDirective)):
-            builder.report("error", name, "id", f"its answer would replace the input {shorten(name)!r}; rename one")
-
-
-def check_hidden_variables(builder: GraphBuilder) -> None:
-    """In a template, a system variable wins over the graph's own variable of that name."""
-    hidden = set() if builder.graph.lenient else SYSTEM_NAMES & builder.declared
-    for _, compiler in builder.compiled if hidden else ():
-        for read in compiler.reads:
-            for name in sorted(hidden & read.names) if isinstance(read.source, Template) else ():
-                compiler.error(read.field, f"{name!r} is Waypost's own in a template, and hides yours; rename yours")
-
-
 def check_defaults(builder: GraphBuilder, known: set[str]) -> None:
     """A string default is a file body or a fragment, and a child may use it with names of its own."""
     assert builder.declarations.registry
@@ -139,14 +126,13 @@ def check_defaults(builder: GraphBuilder, known: set[str]) -> None:
             builder.report("error", "", field, f"{shorten(name)!r} is not declared{builder.hint(name, known)}")
 
 
-def check_reads(builder: GraphBuilder, known: set[str]) -> None:
+def check_reads(builder: GraphBuilder, behaviours: Mapping[str, Behaviour], known: set[str]) -> None:
     """Check the fields that are read, and that what is read has been set."""
     compilers = builder.compilers.values()
     size = sum(1 + len(node.edges) for node in builder.nodes.values()) + len(builder.registry)
     size += sum(len(it.writes) + len(it.mentions) + len(it.reads) for it in compilers)
     builder.compilation.path_work.allow(_WORK_FOR_A_PART * size)
     builder.compilation.search_work.allow(_SEARCH_FOR_A_PART * size)
-    behaviours = behaviours_of(builder)
     try:
         FieldCheck(builder, behaviours).run()
         is_complete = UnsetCheck(builder, behaviours, known).run()

@@ -20,8 +20,8 @@ class Terminal(WorkflowNode[TerminalFields]):
     def compile(self, fields: TerminalFields, compiler: NodeCompiler) -> None:
         self.result, self.artifacts = fields.result, fields.artifacts
         self.terminated = {"artifacts": listed(set(fields.artifacts))}
-        for key, value in (fields.result or {}).items():
-            if key.endswith(COMPUTED) or (isinstance(value, str) and "{{" in value):
+        for key in fields.result or ():
+            if key.endswith(COMPUTED):
                 problem = "a result is returned as it is written; to return a variable, list it in `artifacts`"
                 compiler.warn(f"result.{key}", problem)
         compiler.copies("artifacts", fields.artifacts)

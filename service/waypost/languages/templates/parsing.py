@@ -35,6 +35,7 @@ _ARGUMENT = r"[A-Za-z_][A-Za-z0-9_.-]*+"
 _INNER = rf"\{{\{{(?:{PATH}|@index)\}}\}}"
 _INNER_TAG = re.compile(rf"({_INNER})")
 _SPACED = re.compile(rf" ++{PATH} *+\}}\}}|{PATH} ++\}}\}}")
+_CALCULATION = re.compile(rf" *+{PATH}(?:\.[0-9]| *+[|+*/?(]| ++- )[^{{}}\n]{{0,80}}\}}\}}")
 # Every choice starts with a brace, which lets the regular expression skip plain text quickly.
 _TOKEN = re.compile(
     rf"""\{{\{{(?:
@@ -128,10 +129,13 @@ class Parser:
                 self._report(self.warnings, match, f"is printed as text: {rule}")
             case "loose" if self._source.startswith("else ", match.end()):
                 self._report(self.warnings, match, "is printed as text: nest an {{#if}} inside a plain {{else}}")
-            case "loose" if _SPACED.match(self._source, match.end()) and not self._source.endswith(
-                "$", 0, match.start()
-            ):
+            case "loose" if self._source.endswith("$", 0, match.start()):
+                pass  # GitHub's expressions are written so.
+            case "loose" if _SPACED.match(self._source, match.end()):
                 self._report(self.warnings, match, "is printed as text: take the spaces out, or write \\{{")
+            case "loose" if _CALCULATION.match(self._source, match.end()):
+                advice = "a tag holds only a path, such as {{jobs[0].title}}; compute with CEL, or write \\{{"
+                self._report(self.warnings, match, f"is printed as text: {advice}")
         self._open_braces.append(match if kind == "loose" else None)
         return match[0]
 
