@@ -99,7 +99,7 @@ async def test_a_commit_that_was_planned_on_small_tables_finds_each_row_by_its_k
         await db.execute("vacuum analyze")
         await db.execute(FILL.replace("20000", "3000"), EXECUTION, USER)
         await db.executemany(EXECUTION_ROW, [(uuid4(),) for _ in range(300)])
-    statement = commits._statement((commits._FENCED_UPDATE, *commits._EXTRAS), is_one_write, True)
+    statement = commits._statement(tuple((it, is_one_write) for it in (commits._FENCED_UPDATE, *commits._EXTRAS)), True)
     await db.execute(f"prepare step as {statement}")
     nulls = ", ".join(["null"] * len(set(re.findall(r"\$\d+", statement))))
     plan = "\n".join(row[0] for row in await db.fetch(f"explain execute step({nulls})"))

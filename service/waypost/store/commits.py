@@ -332,12 +332,12 @@ _EXTRAS = (
 
 
 @cache
-def _statement(clauses: tuple[_Clause, ...], is_one_write: bool, has_bids: bool) -> str:
-    """A lone write passes its main row as plain values, which is cheaper than arrays of one."""
+def _statement(clauses: tuple[tuple[_Clause, bool], ...], has_bids: bool) -> str:
+    """Each clause comes with whether its row is passed as plain values, which is cheaper than arrays of one."""
     numbers, texts = count(1), []
-    for clause in clauses:
+    for clause, is_scalar in clauses:
         # In a select list, unnest streams. In a from clause, each array would first be copied to a store of its own.
-        form = "${}::{} as {}" if is_one_write and clause is clauses[0] else "unnest(${}::{}[]) as {}"
+        form = "${}::{} as {}" if is_scalar else "unnest(${}::{}[]) as {}"
         columns = (column.split() for column in clause.columns.split(", "))
         values = ", ".join(form.format(next(numbers), type, name) for name, type in columns)
         texts.append(clause.statement.format(rows=f"(select {values}) r"))
@@ -347,18 +347,15 @@ def _statement(clauses: tuple[_Clause, ...], is_one_write: bool, has_bids: bool)
 
 async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
     main = _FENCED_UPDATE if any(write.fences for write in writes) else _UPDATE if writes[0].base_nonce else _INSERT
-    clauses, is_one_write = [main], len(writes) == 1
-    rows = [row for write in writes for row in clauses[0].rows(write)]
-    arguments = list(rows[0] if is_one_write else zip(*rows, strict=True))
     busy = [write for write in writes if write.grants or write.request or not write.changes.is_plain]
-    for clause in _EXTRAS if busy else ():
-        if rows := [row for write in busy for row in clause.rows(write)]:
-            clauses.append(clause)
-            arguments += zip(*rows, strict=True)
+    clauses, arguments = [], list[Any]()
+    for clause in (main, *_EXTRAS) if busy else (main,):
+        if rows := [row for write in (writes if clause is main else busy) for row in clause.rows(write)]:
+            is_scalar = len(rows) == len(writes) == 1  # In a batch it would make too many different statements.
+            clauses.append((clause, is_scalar))
+            arguments += rows[0] if is_scalar else zip(*rows, strict=True)
     bidding = [write for write in busy if write.handed]
-    stored = {
-        row[0] or row[1] for row in await db.fetch(_statement(tuple(clauses), is_one_write, bool(bidding)), *arguments)
-    }
+    stored = {row[0] or row[1] for row in await db.fetch(_statement(tuple(clauses), bool(bidding)), *arguments)}
     for write in bidding:
         write.was_handed = bool(write.bid and write.bid.token in stored)
     return [None if write.nonce in stored else Conflict() for write in writes]
