@@ -168,6 +168,12 @@ async def test_a_missing_program_and_a_key_that_the_command_could_see_are_refuse
     assert "no key" in (await run(WAYPOST, "agent", "--queue", "q", "--", "cat", env=env, code=5)).err
 
 
+async def test_a_queue_that_the_key_may_not_use_is_named_and_ends_the_agent(user):
+    env = {"WAYPOST_ADDRESS": user.server.grpc_address, "WAYPOST_KEY": await pool_key(user)}
+    ran = await run(WAYPOST, "agent", "--queue", "q", "--queue", "typo", "--", "cat", env=env, code=5)
+    assert "may not use the queue 'typo'; it is narrowed to 'q'" in ran.err
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
 async def test_the_agents_process_is_closed_to_others_of_its_user():
     is_dumpable = "print(ctypes.CDLL(None).prctl(3))"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.flows import ask, fail, lock, pipeline, terminal
 from tests.support.machine import Machine, validate
-from waypost.definition.formats import without_later_keys
+from waypost.definition.formats import from_format_1
 
 ASIDE = terminal(id="aside", result={"aside": True})
 
@@ -53,4 +53,4 @@ def test_a_terminal_has_no_error_edge_and_a_step_needs_next():
 
 def test_a_step_of_format_1_still_ignores_these_keys():
     stored = json.dumps(leading_aside(ask(timeoutSeconds=1, on_timeout="aside", on_error="nowhere")))
-    assert Machine(json.loads(without_later_keys(stored))).wait(2).failure.name == "TimeoutError"
+    assert Machine(json.loads(from_format_1(stored))).wait(2).failure.name == "TimeoutError"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.flows import ask, assign, chain, fail, fork, guard, pipeline, sleep, stage, terminal
 from tests.support.machine import Machine, validate
-from waypost.definition.formats import has_later_keys, without_later_keys
+from waypost.definition.formats import differs_in_format_1, from_format_1
 
 
 def forking(*branches, artifacts=(), **fields):
@@ -60,8 +60,8 @@ def test_in_a_loop_each_rounds_output_of_a_stage_comes_out(first):
 
 def test_merge_new_keeps_the_older_value_and_so_does_a_definition_of_format_1():
     stored = json.dumps(looping())
-    assert has_later_keys(stored)
-    assert after_two_rounds(looping(merge="new")) == after_two_rounds(json.loads(without_later_keys(stored))) == (2, 1)
+    assert differs_in_format_1(stored)
+    assert after_two_rounds(looping(merge="new")) == after_two_rounds(json.loads(from_format_1(stored))) == (2, 1)
 
 
 @pytest.mark.parametrize(("fields", "document"), [({"merge": "all"}, {}), ({}, {"inputs": {"old": {}}})])

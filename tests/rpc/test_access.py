@@ -173,9 +173,10 @@ async def test_a_narrowed_key_has_its_roles_calls_and_what_is_outside_its_scope_
         key, twin = [await narrowed_key(owner, kind) for owner in (user, other_user)]
         absent = await outcome(twin.call(method, fields))
         lacks_claim = method == "Session.Step" and kind in CLAIMER - AGENT
+        names_other_queue = method in ("Session.ClaimStep", "Task.PollTask", "Task.Work") and "workflows" not in kind
         is_forbidden = verdict(absent) == ("PERMISSION_DENIED", "ROLE_FORBIDS")
         if not (kind in WORKER and method in ("File.Upload", "File.Download")):  # Those need a lease.
-            assert is_forbidden == (kind not in ALLOWED[method] or lacks_claim), kind
+            assert is_forbidden == (kind not in ALLOWED[method] or lacks_claim or names_other_queue), kind
         for caller in (key, key.on(replica)) if kind in ALLOWED[method] else [key]:
             assert blurred(await outcome(caller.call(method, fields))) == blurred(absent), kind
     reply = await outcome(user.call(method, fields))

@@ -45,7 +45,6 @@ async def test_a_step_shows_what_it_asks_for_and_an_optional_one_may_be_left_out
         (b"p", ".", {"ws/a.diff": b"p"}),
         ({"a": b"1", "b/c": b"\xff"}, "in", {"ws/in/a": b"1", "ws/in/b/c": b"\xff"}),
         ({"a": b"1"}, ".", {"ws/a": b"1"}),
-        ({}, "in", {}),
     ],
 )
 async def test_a_file_or_a_folder_reaches_the_next_agent_on_another_replica(
@@ -180,3 +179,11 @@ async def test_a_bound_key_reaches_only_its_own_step(user, other_user):
     await attach(agent, execution, b"own")
     assert (await user.answer(execution, {}, 1)).violations
     assert not (await agent.answer(execution, {})).violations
+
+
+async def test_an_empty_folder_is_no_required_attachment(user):
+    execution = await start(user, PASSING)
+    await attach(user, execution, {})
+    [violation] = (await user.answer(execution, {})).violations
+    assert "is an empty folder" in violation.message
+    assert (await hand_in(user, execution, {"empty-file": b""})).steps[0].node_id == "pass"

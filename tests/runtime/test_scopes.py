@@ -43,10 +43,19 @@ async def test_an_agent_claims_only_within_its_scope(user, scope):
         for queue in ("q", "r"):
             await user.start(name, {"to": queue})
     inside = {(name, queue) for name in scope.get("workflows", ["own", "other"]) for queue in scope.get("queues", "qr")}
-    claims = [await claim(agent, "q", "r") for _ in inside]
+    queues = scope.get("queues", ["q", "r"])
+    claims = [await claim(agent, *queues) for _ in inside]
     assert {(it.execution.workflow, it.step.queue) for it in claims} == inside
-    assert await finds_no_step(agent, "q", "r")
+    assert await finds_no_step(agent, *queues)
     assert {(it.workflow, it.step.queue) for it in await listed(agent)} == inside
+
+
+async def test_a_queue_outside_the_key_is_refused_and_nothing_is_claimed(user):
+    await start(user, queued("a"))
+    ann = await named_key(user, "ann", queues=["q"])
+    for queues in (["r"], ["q", "r"]):
+        assert (await ann.refusal("Session.ClaimStep", queues=queues)).reason == "ROLE_FORBIDS"
+    assert await claim(ann)
 
 
 async def test_a_key_with_queues_sees_a_step_only_while_it_holds_it(user, db):
@@ -126,7 +135,10 @@ async def test_a_narrowed_worker_works_only_its_own_tasks(user, scope):
     await user("Session.Start", workflow=await user.put(pipeline(stage("work", "Other"))))
     await user("Session.Start", workflow=await user.put(pipeline(stage("work", "Work")), "own"))
     worker = await named_key(user, "wes", "worker", **scope)
-    assert await finds_no_task(worker, "Other")
+    if "queues" in scope:
+        assert (await worker.refusal("Task.PollTask", stages=["Work", "Other"])).reason == "ROLE_FORBIDS"
+    else:
+        assert await finds_no_task(worker, "Other")
     await worker("Task.DeferTask", lease=(await poll(worker)).lease)
     task = await poll(worker)
     assert not (await worker("Task.Heartbeat", lease=task.lease)).cancelled

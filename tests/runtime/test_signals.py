@@ -361,7 +361,11 @@ async def test_the_history_has_each_wait_and_shows_its_payload_to_an_owner_alone
         (STEP_KIND_SIGNAL, "answered"),
     ]
     assert json.loads(taken.answer_json) == {"name": "ci", "payload": {"value": "green"}}
-    assert "green" not in str(await entries(await user.with_role("agent"), execution))
+    agent = await user.with_role("agent")
+    assert "green" not in str(await entries(agent, execution))
+    for caller, more in ((user, {"payload": {"value": "green"}}), (agent, {})):
+        [received] = [it for it in await caller.events(execution) if "green" in it.payload_json or "kept" in str(it)]
+        assert json.loads(received.payload_json) == {"name": "ci", "kept": False, **more}
 
 
 @pytest.mark.parametrize("patience", [0.05, "0.05s", "0.001m"])

@@ -309,7 +309,7 @@ async def test_putting_a_format_1_definition_again_does_not_change_what_its_vers
     user, replica, db, monkeypatch
 ):
     with monkeypatch.context() as format_1:
-        format_1.setattr("waypost.runtime.workflows.has_later_keys", lambda _: False, raising=False)
+        format_1.setattr("waypost.runtime.workflows.differs_in_format_1", lambda _: False, raising=False)
         name = await user.put(KEEPING)
     await db.execute("update versions set format = 1 where name = $1", name)
     caller = user.on(replica)

@@ -149,7 +149,7 @@ async def test_a_narrowed_key_cannot_report_on_another_keys_lease_or_be_handed_a
     await begin(user, pipeline(stage("a", "Work"), stage("b", "Work"), stage("c", "Other"), terminal()))
     theirs = await poll(user)
     key = user.with_key((await user("Key.CreateKey", role="ROLE_WORKER", queues=["Work"])).secret)
-    await (stream := Stream(key, ["Work", "Other"])).send(1, [result(theirs)])
+    await (stream := Stream(key, ["Work"])).send(1, [result(theirs)])
     assert [it.reason for it in (await stream.take(receipts=1))[1]] == ["LEASE_LOST"]
     await complete(user, theirs)
     [own], _ = await stream.take(1)

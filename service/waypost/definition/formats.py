@@ -10,7 +10,7 @@ _PARALLEL = "parallel"
 """In format 1, every such node had the meaning of `merge: new`."""
 
 
-def has_later_keys(definition: str) -> bool:
+def differs_in_format_1(definition: str) -> bool:
     """Whether a valid definition would mean something else in format 1."""
     # JSON may spell a key with escapes.
     if "\\u00" not in definition and not any(f'"{key}"' in definition for key in (*_LATER_KEYS, _PARALLEL)):
@@ -18,9 +18,9 @@ def has_later_keys(definition: str) -> bool:
     return any(node.keys() & _LATER_KEYS or node["type"] == _PARALLEL for node in _nodes(parse(definition)))
 
 
-def without_later_keys(definition: str) -> str:
+def from_format_1(definition: str) -> str:
     """A definition of format 1, written as today's format says the same."""
-    if not has_later_keys(definition):
+    if not differs_in_format_1(definition):
         return definition
     for node in _nodes(document := parse(definition)):
         for key in _LATER_KEYS:

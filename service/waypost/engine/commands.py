@@ -84,10 +84,11 @@ def uploaded_for(transition: Transition, frame: Frame, wait: Wait) -> dict[str, 
 def lacking_attachments(frame: Frame, attached: dict[str, Json] | None) -> list[str]:
     """A sentence for each."""
     required = (name for name, it in frame.node.attachments.items() if not it.optional)
+    given = attached or {}
     return [
-        f"the attachment {name!r} is required, and was not uploaded"
+        f"the attachment {name!r} is required, and {'is an empty folder' if name in given else 'was not uploaded'}"
         for name in required
-        if name not in (attached or ())
+        if name not in given or not given[name]["files"]
     ]
 
 

@@ -16,7 +16,7 @@ from waypost.errors import Reason, Refusal
 from waypost.languages.values import KIB, MAX_INT, MIB, to_text
 from waypost.runtime.concurrency import SharedReads
 from waypost.runtime.inputs import read_name, read_token, write_token
-from waypost.runtime.keys import Caller, Keys, no_execution, own_id
+from waypost.runtime.keys import Caller, Keys, Role, no_execution, own_id
 from waypost.runtime.tails import QUIET_SECONDS, Tails
 from waypost.runtime.waiting import Notifier
 from waypost.store import epochs, executions, journal
@@ -69,7 +69,7 @@ class Events:
                 if commits := await self._reads.read(journal.after, self._db, id, after):
                     async for part in self._in_parts(commits, before):
                         for batch in _batches(event for commit in part for event in _events(commit, before)):
-                            yield batch
+                            yield batch if caller.role is Role.OWNER else list(map(_redacted, batch))
                         after = part[-1].sequence if part else after
                 if after == before:  # It has been deleted. A normal end would say that the reader has seen it all.
                     raise no_execution()
@@ -178,6 +178,14 @@ def _events(commit: Commit, after: int, types: set[str] | None = None) -> Iterat
     for sequence, it in enumerate(stored, commit.sequence - len(stored) + 1):
         if sequence > after and (not types or it.type in types):
             yield Event(commit, sequence, it.type, it.origin, it.node, _payload(it.payload, it.origin))
+
+
+def _redacted(event: Event) -> Event:
+    """As in the history, only an owner sees what a signal carried."""
+    if event.type != "signal_received":
+        return event
+    fields = msgspec.json.decode(event.payload)
+    return structs.replace(event, payload=to_text({name: it for name, it in fields.items() if name != "payload"}))
 
 
 def _payload(stored: msgspec.Raw, origin: Origin) -> str:

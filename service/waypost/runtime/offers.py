@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
-from waypost.errors import Refusal
+from waypost.errors import Reason, Refusal
 from waypost.runtime.keys import Caller, Keys
 from waypost.runtime.scopes import new_token
 from waypost.runtime.waiting import Notifier, WaitingRoom
@@ -35,7 +35,7 @@ class Offers:
     async def take(
         self, caller: Caller, is_task: bool, queues: Collection[str], lease_seconds: float | None, until: float
     ) -> tuple[Leased, str] | None:
-        """A row and the token of its lease, or None if none came in time. A queue outside the key's has nothing."""
+        """A row and the token of its lease, or None if none came in time."""
         pool = self.pool(caller, is_task, queues)
         while True:
             if leased := await self.submit(bid := self.bid(caller, pool, lease_seconds, 1)):
@@ -44,8 +44,11 @@ class Offers:
                 return None
 
     def pool(self, caller: Caller, is_task: bool, queues: Collection[str]) -> Pool:
-        names = tuple(sorted(name for name in set(queues) if not caller.queues or name in caller.queues))
-        return Pool(caller.user_id, is_task, names, caller.workflows)
+        """A queue outside the key's is refused, since a caller would wait on it for ever."""
+        if caller.queues and (outside := set(queues).difference(caller.queues)):
+            problem = f"this key may not use the {'stage' if is_task else 'queue'} {min(outside)!r}"
+            raise Refusal(Reason.ROLE_FORBIDS, f"{problem}; it is narrowed to {', '.join(map(repr, caller.queues))}")
+        return Pool(caller.user_id, is_task, tuple(sorted(set(queues))), caller.workflows)
 
     def bid(self, caller: Caller, pool: Pool, lease_seconds: float | None, count: int) -> Bid:
         return Bid(pool, new_token(caller), caller.key_id, caller.actor, lease_seconds, count)

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from waypost.definition.calls import Interface
 from waypost.definition.compiler import MAX_DEFINITION_BYTES, Compiled, compile_workflow, load
-from waypost.definition.formats import has_later_keys, without_later_keys
+from waypost.definition.formats import differs_in_format_1, from_format_1
 from waypost.definition.inputs import input_schema
 from waypost.definition.issues import Issue
 from waypost.definition.report import Report
@@ -222,7 +222,7 @@ def _rendered_files(definition: str, manifest: Manifest) -> list[StoredFile]:
 
 
 def _compile_stored(text: Text, sources: Sources | None) -> Compiled:
-    definition = without_later_keys(text.definition) if text.format == 1 else text.definition
+    definition = from_format_1(text.definition) if text.format == 1 else text.definition
     return load(definition, text.policy, text.stages, sources)
 
 
@@ -258,7 +258,7 @@ def _used(workflow: Workflow, text: Text) -> workflows.Stages:
 
 def _digest(workflow: Workflow, text: Text, files_digest: list[bytes]) -> bytes:
     # The same text in format 1 means something else, so it must not count as the same version.
-    later = [text.format] if has_later_keys(text.definition) else []
+    later = [text.format] if differs_in_format_1(text.definition) else []
     return digest(workflow.digest, workflow.policy, _used(workflow, text), *files_digest, *later)
 
 

@@ -155,8 +155,7 @@ async def take(database: Database, heads: Heads, db: Queryable, bids: Sequence[B
         pools.setdefault(bid.pool, []).extend([bid] * bid.count)
     taken: dict[str, list[Leased]] = {bid.token: [] for bid in bids}
     for pool, alike in pools.items():
-        if not (keys := pool.queue_keys()):
-            continue
+        keys = pool.queue_keys()
         columns = zip(*map(attrgetter("token", "key_id", "holder", "seconds"), alike), strict=True)
         began, keeps_place = database.now(), database.has_old_snapshot
         rows = await db.fetch(_take(bool(pool.workflows)), *_ranges(heads, keys), *columns, keeps_place)

@@ -339,6 +339,7 @@ class SessionServiceServicer:
         """Gives the caller a step of these queues for itself: the one with the highest priority, and then the oldest.
         It waits up to 30 seconds, or until shortly before the call's deadline. If a reply is lost, so is its claim, when
         the lease ends. After the node's `maxLostClaims` such losses, it fails with `AgentLostError`.
+        PERMISSION_DENIED: the key is narrowed to other queues.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

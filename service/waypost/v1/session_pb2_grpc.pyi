@@ -118,6 +118,7 @@ class SessionServiceStub:
     """Gives the caller a step of these queues for itself: the one with the highest priority, and then the oldest.
     It waits up to 30 seconds, or until shortly before the call's deadline. If a reply is lost, so is its claim, when
     the lease ends. After the node's `maxLostClaims` such losses, it fails with `AgentLostError`.
+    PERMISSION_DENIED: the key is narrowed to other queues.
     """
     RenewClaim: _grpc.UnaryUnaryMultiCallable[_queue_pb2.RenewClaimRequest, _queue_pb2.RenewClaimResponse]
     """Makes a claim last for its lease again. FAILED_PRECONDITION (CLAIM_LOST): it has ended, or its step is closed."""
@@ -218,6 +219,7 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Gives the caller a step of these queues for itself: the one with the highest priority, and then the oldest.
     It waits up to 30 seconds, or until shortly before the call's deadline. If a reply is lost, so is its claim, when
     the lease ends. After the node's `maxLostClaims` such losses, it fails with `AgentLostError`.
+    PERMISSION_DENIED: the key is narrowed to other queues.
     """
     RenewClaim: _aio.UnaryUnaryMultiCallable[_queue_pb2.RenewClaimRequest, _queue_pb2.RenewClaimResponse]  # type: ignore[assignment]
     """Makes a claim last for its lease again. FAILED_PRECONDITION (CLAIM_LOST): it has ended, or its step is closed."""
@@ -441,6 +443,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         """Gives the caller a step of these queues for itself: the one with the highest priority, and then the oldest.
         It waits up to 30 seconds, or until shortly before the call's deadline. If a reply is lost, so is its claim, when
         the lease ends. After the node's `maxLostClaims` such losses, it fails with `AgentLostError`.
+        PERMISSION_DENIED: the key is narrowed to other queues.
         """
 
     @_abc_1.abstractmethod

@@ -118,6 +118,7 @@ class TaskServiceServicer:
     def PollTask(self, request, context):
         """Leases the open task of the given stages that has the highest priority, and then the oldest. It waits up to 30
         seconds, or until shortly before the call's deadline, and then replies with no task.
+        PERMISSION_DENIED: the key is narrowed to other stages.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

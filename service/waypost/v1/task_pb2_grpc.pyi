@@ -46,6 +46,7 @@ class TaskServiceStub:
     PollTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.PollTaskRequest, _task_pb2.PollTaskResponse]
     """Leases the open task of the given stages that has the highest priority, and then the oldest. It waits up to 30
     seconds, or until shortly before the call's deadline, and then replies with no task.
+    PERMISSION_DENIED: the key is narrowed to other stages.
     """
     Work: _grpc.StreamStreamMultiCallable[_task_pb2.WorkRequest, _task_pb2.WorkResponse]
     """Does what PollTask and CompleteTask do, in batches and several times as fast. The worker says how much room it
@@ -90,6 +91,7 @@ class TaskServiceAsyncStub(TaskServiceStub):
     PollTask: _aio.UnaryUnaryMultiCallable[_task_pb2.PollTaskRequest, _task_pb2.PollTaskResponse]  # type: ignore[assignment]
     """Leases the open task of the given stages that has the highest priority, and then the oldest. It waits up to 30
     seconds, or until shortly before the call's deadline, and then replies with no task.
+    PERMISSION_DENIED: the key is narrowed to other stages.
     """
     Work: _aio.StreamStreamMultiCallable[_task_pb2.WorkRequest, _task_pb2.WorkResponse]  # type: ignore[assignment]
     """Does what PollTask and CompleteTask do, in batches and several times as fast. The worker says how much room it
@@ -155,6 +157,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.PollTaskResponse, _abc.Awaitable[_task_pb2.PollTaskResponse]]:
         """Leases the open task of the given stages that has the highest priority, and then the oldest. It waits up to 30
         seconds, or until shortly before the call's deadline, and then replies with no task.
+        PERMISSION_DENIED: the key is narrowed to other stages.
         """
 
     @_abc_1.abstractmethod
