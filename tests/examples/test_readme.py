@@ -1,6 +1,7 @@
 """The code of the README and the guides runs as shown, and the docs' links lead somewhere."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -10,10 +11,11 @@ import pytest
 import yaml
 
 from tests.support.clients import ROOT, command_line, environment, run
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, start_server
 from tests.support.terminal import on_terminal
-from tests.support.users import status
+from tests.support.users import User, new_user, status
 from waypost.definition.schema import workflow_schema
+from waypost.hosting.binaries import find_postgres
 
 README = (ROOT / "README.md").read_text()
 
@@ -194,6 +196,23 @@ async def test_a_pages_first_commands_print_what_the_page_shows(user, tmp_path, 
     printed = (await run("sh", "-ec", script, env=environment(user), cwd=tmp_path)).out
     assert_shows(opening, printed)
     assert "warning" not in printed
+
+
+async def test_a_backup_is_restored_and_then_pruned_as_their_pages_show(postgres, tmp_path):
+    async def type_in(script, **variables):
+        path = f"PATH='{find_postgres()}':'{sys.prefix}/bin':$PATH"
+        await run("sh", "-ec", f"{path}\n{script}", env=os.environ | variables, cwd=tmp_path)
+
+    url, empty = await postgres.create_database(), await postgres.create_database()
+    async with start_server(url) as server, await new_user(server) as user:
+        execution = await user.start(
+            await user.put(yaml.safe_load(block("yaml", page=(ROOT / "docs/events.md").read_text())))
+        )
+        await type_in(block("sh", page=(ROOT / "docs/upgrades.md").read_text()), URL=url, EMPTY_DATABASE_URL=empty)
+    pruning = block("sh", 1, (ROOT / "docs/retention.md").read_text()).replace("--user ada", f"--user {user.name}")
+    await type_in(pruning, WAYPOST_DATABASE_URL=empty)
+    async with start_server(empty) as restored, User(restored, user.key) as user:
+        assert status((await user.answer(execution, {})).execution) == "completed"
 
 
 async def test_moiras_spellings_run_as_their_page_says(user):
