@@ -33,17 +33,24 @@ def utc(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-def by_the_clock(expression, zone, begin, end):
-    """The times that someone would name who looked at the wall clock every minute."""
-    minutes, hours = (FIXED | PASSING)[expression]
+def readings(zone, begin, end):
+    """For each minute: the time, what the wall clock shows, and the minutes that the wall clock has newly reached."""
     reached = begin.astimezone(zone).replace(tzinfo=None)
     for number in range(1, (end - begin) // MINUTE):
         now = begin + number * MINUTE
         wall = now.astimezone(zone).replace(tzinfo=None)
-        new = [reached + (n + 1) * MINUTE for n in range((wall - reached) // MINUTE)]
+        yield now, wall, [reached + (n + 1) * MINUTE for n in range((wall - reached) // MINUTE)]
         reached = max(reached, wall)
-        if any(it.minute in minutes and it.hour in hours for it in (new if expression in FIXED else [wall])):
-            yield now
+
+
+def by_the_clock(expression, clock):
+    """The times that someone would name who looked at the wall clock every minute."""
+    minutes, hours = (FIXED | PASSING)[expression]
+    for now, wall, new in clock:
+        for it in new if expression in FIXED else [wall]:
+            if it.minute in minutes and it.hour in hours:
+                yield now
+                break
 
 
 @pytest.mark.parametrize(("zone", "change"), CHANGES)
@@ -52,9 +59,10 @@ def test_a_fixed_time_comes_once_and_a_wildcard_follows_the_time_that_passes(zon
     change, zone = utc(change), ZoneInfo(zone)
     assert (change - MINUTE).astimezone(zone).utcoffset() != change.astimezone(zone).utcoffset()
     begin, end = change - 2 * DAY + MINUTE, change + 2 * DAY
+    clock = list(readings(zone, begin, end))
     for expression in FIXED | PASSING:
         cron = Cron(f"{second or ''} {expression}", zone.key)
-        times = [it + timedelta(seconds=second or 0) for it in by_the_clock(expression, zone, begin, end)]
+        times = [it + timedelta(seconds=second or 0) for it in by_the_clock(expression, clock)]
         assert list(takewhile(end.__gt__, cron.after(begin + MINUTE / 2))) == times, expression
         for now in (change + n * 10 * MINUTE + timedelta(seconds=1.5) for n in range(-15, 16)):
             assert next(cron.after(now)) == min(it for it in times if it > now), (expression, now)
