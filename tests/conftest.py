@@ -1,5 +1,6 @@
 """Fixtures that every test may use: one real Postgres a run, two replicas on one database, and fresh users."""
 
+import gc
 import os
 import signal
 from contextlib import nullcontext
@@ -32,6 +33,18 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--pooler"):
         os.environ["WAYPOST_POOLER"] = "true"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests last as long as the run, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
