@@ -9,9 +9,23 @@ import pytest
 
 from tests.support.flows import declare, deliver, each, fail, fork, lock, pipeline, terminal
 from tests.support.redoing import WORK, asked, complete, point, poll, register_work, rewind, row, rows_of, say, start
+from tests.support.servers import start_server
 from tests.support.signals import send, wait
 from tests.support.users import Refused, first_step, outcome, status
 from waypost.hosting.admin import prune_ended
+
+
+@pytest.fixture(scope="module")
+async def server(postgres):
+    """These tests read every row of every table, so they keep away from the database that all the others fill."""
+    async with start_server(await postgres.create_database()) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+async def replica(server):
+    async with start_server(server.database_url) as replica:
+        yield replica
 
 
 async def tables_with(db, *texts):
