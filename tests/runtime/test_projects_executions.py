@@ -8,7 +8,6 @@ import pytest
 from tests.support.flows import ask, call, declare, deliver, each, flow, fork, pipeline, terminal
 from tests.support.projects import at, fresh_folder, new_project, state
 from tests.support.users import status
-from waypost.store import database
 
 ROOT = "{{projectRoot}}"
 WORKSPACE = {"id": "make", "type": "workspace", "image": "{{image}}"}
@@ -93,7 +92,7 @@ async def test_without_an_error_edge_the_failure_is_named_and_can_be_resumed(use
 async def test_a_project_that_is_held_too_long_is_a_call_to_repeat_and_no_error_of_the_node(
     user, project, folder, db, monkeypatch
 ):
-    monkeypatch.setattr(database, "_BOUND_LOCKS", "set local lock_timeout = '50ms'")
+    monkeypatch.setattr(user.server.service.runtime.db, "_begin", "set local lock_timeout = '50ms'")
     name = await user.put(flow(ask(), WORKSPACE, registry=IMAGE))
     execution = await user.start(name, {"image": "alpine"}, project_id=project.id)
     async with db.transaction():
