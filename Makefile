@@ -29,9 +29,10 @@ demo-team: install
 demo-tickets: install
 	$(BIN)/python examples/tickets/demo.py
 
+# Tests start Python hundreds of times, which is quicker with cached bytecode. They also wait, so four processes fill two cores.
 test: install
 	@sh scripts/provide.sh pgbouncer nginx bsdtar busybox dash zsh grpcurl promtool
-	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 2 --dist loadfile)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(or $(ARGS),--numprocesses 4 --dist loadfile)
 
 proto: $(INSTALLED)
 	rm -f service/waypost/v1/*_pb2*
