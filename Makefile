@@ -29,7 +29,7 @@ demo-team: install
 demo-tickets: install
 	$(BIN)/python examples/tickets/demo.py
 
-# Tests start Python hundreds of times, which is quicker with cached bytecode. They also wait, so four processes fill two cores.
+# Tests start Python hundreds of times, so bytecode is cached. They also wait a lot, so two cores take four processes.
 test: install
 	@sh scripts/provide.sh pgbouncer nginx bsdtar busybox dash zsh grpcurl promtool
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(or $(ARGS),--numprocesses 4 --dist loadfile)
