@@ -13,6 +13,9 @@ from tests.support.users import new_user, status
 from tests.support.waiting import eventually
 from waypost.hosting.cluster import _OPTIONS
 from waypost.settings import StartupError
+from waypost.store.connections import DedicatedConnection
+from waypost.store.database import Database, Unreachable
+from waypost.store.urls import Connector
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +100,17 @@ async def test_an_operator_may_vouch_for_a_database_without_fsync(cluster):
     ):
         await asyncio.sleep(0.5)  # Several health checks.
         assert status(await user.start(await user.put(pipeline(terminal())))) == "completed"
+
+
+@pytest.mark.parametrize("is_pooled", [True, False])
+async def test_a_connection_that_is_being_made_as_the_database_goes_down_is_not_used(postgres, monkeypatch, is_pooled):
+    async def overtaken(self, connect=Connector.connect, **options):
+        connection = await connect(self, **options)
+        db.give_up()
+        return connection
+
+    await (db := Database(postgres.url)).open()
+    monkeypatch.setattr(Connector, "connect", overtaken)
+    with pytest.raises(Unreachable):
+        await (db if is_pooled else DedicatedConnection(db)).fetch("select 1")
+    await db.close()

@@ -193,6 +193,15 @@ async def test_libpqs_variables_count_unless_the_url_overrides_them_or_names_a_s
     assert await ask(postgres.url, "select true")
 
 
+async def test_a_service_file_is_held_to_the_same_rules(provider, tmp_path, monkeypatch):
+    (file := tmp_path / "services").write_text("[strict]\nchannel_binding=require\n[plain]\nchannel_binding=prefer\n")
+    monkeypatch.setenv("PGSERVICEFILE", str(file))
+    assert "channel_binding=require" in await refusal(provider.url("service=strict"))
+    assert await ask(provider.url("service=plain"), "select true")
+    monkeypatch.setenv("PGGSSENCMODE", "require")
+    assert "PGGSSENCMODE=require" in await refusal(provider.url("service=plain"))
+
+
 @pytest.mark.parametrize("password", ["hunter2/x", "hunter2?x", "hunter2#x", "1/hunter2", "1?hunter2"])
 async def test_a_password_that_breaks_the_url_is_explained_and_not_shown(provider, password):
     assert "%2F" in await refusal(provider.url().replace(PASSWORD, password))

@@ -190,6 +190,6 @@ def _greeting(settings: Settings, embedded_url: str | None) -> str:
             "Waypost is listening.",
             *(f"  {label:<11}{value}" for label, value in rows.items() if value),
             "Next, make a key:",
-            f"  waypost keys create --user me --role owner {store}",
+            f"  export WAYPOST_KEY=$(waypost keys create --user me --name me {store})",
         ]
     )

@@ -157,7 +157,10 @@ class Database:
 
     async def connect(self) -> "asyncpg.Connection[Row]":
         """A connection outside the pool. However that fails, it raises OSError."""
-        connection = await self._connector.connect(**self._options)
+        was_healthy, connection = self.healthy, await self._connector.connect(**self._options)
+        if was_healthy and not self.healthy:  # `give_up` has missed it, and a pooler would hold its statements.
+            connection.terminate()
+            raise ConnectionAbortedError("the database went down while a connection was being made")
         previous, self._host = self._host, self._connector.host
         if previous not in (None, self._host):
             log.warning("the database is on another host", host=self._host + 1)

@@ -6,6 +6,7 @@ may hold a password.
 """
 
 import asyncio
+import configparser
 import os
 import random
 import re
@@ -57,9 +58,12 @@ class Connector:
     def __init__(self, url: str) -> None:
         login, hosts, path, parameters = _split(url)
         is_socket = hosts == [""] and parameters.get("host", "").startswith("/")
-        # The embedded database is no business of these variables, and a service file wins over them.
-        if not is_socket and "service" not in parameters:
-            parameters = {name: os.environ[it] for name, it in _VARIABLES.items() if os.environ.get(it)} | parameters
+        # The embedded database is no business of these variables.
+        variables = {name: os.environ[it] for name, it in _VARIABLES.items() if os.environ.get(it) and not is_socket}
+        if "service" in parameters:  # The driver reads the file and the variables itself, and skips what it lacks.
+            _drop_or_refuse(variables | _service(parameters["service"]) | parameters)
+        else:
+            parameters = variables | parameters
         _drop_or_refuse(parameters)
         if name := parameters.pop("fallback_application_name", None):
             parameters.setdefault("application_name", name)
@@ -120,6 +124,14 @@ class Connector:
             if value:
                 with suppress(AttributeError, OSError):  # As with libpq, a system that lacks an option goes without.
                     wire.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def _service(name: str) -> dict[str, str]:
+    """The parameters that libpq's service file has under this name."""
+    services = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error):  # The driver reports it.
+        services.read(os.environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
+    return dict(services[name]) if name in services else {}
 
 
 def _discard(attempt: "asyncio.Task[Connection]") -> None:
