@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.flows import ask, flow, lock, notify, pipeline, read_notes, terminal
+from tests.support.flows import ask, assign, chain, each, fail, flow, lock, notify, pipeline, read_notes, terminal
 from tests.support.machine import Machine, validate
 from waypost.definition.compiler import load_workflow
 
@@ -79,3 +79,39 @@ def test_a_step_may_write_the_variable_of_its_own_name_and_its_entry_may_have_a_
     assert severities(pipeline(*steps, terminal("plan"))) == []
     defaults = {"id": "begin", "type": "entry", "variables": {"ask": {}}}
     assert severities(pipeline(defaults, ask(), terminal("ask"))) == []
+
+
+def test_an_error_may_not_replace_a_variable():
+    draft, node = ask("draft", answer={"plan": "string"}, outputs=["plan"]), fail("plan")
+    assert severities(pipeline(draft, node, terminal("plan"))) == []
+    assert severities(pipeline(draft, node | {"on_error": "done"}, terminal("plan"))) == ["error"]
+
+
+def test_an_error_may_not_replace_an_input_that_the_node_also_writes():
+    step = assign("plan", "plan", "'new'", on_error="done")
+    assert severities(pipeline(step, terminal("plan"))) == []
+    assert severities(pipeline(step, terminal("plan"), inputs={"plan": {"type": "string"}})) == ["error"]
+
+
+@pytest.mark.parametrize(
+    ("collect", "collected"),
+    [
+        (["review"], {"review": [{"n": 7}]}),
+        ({"review": "reviews"}, {"reviews": [{"n": 7}]}),
+        ({"n": "review"}, {"review": [7]}),
+    ],
+)
+def test_a_map_may_collect_from_or_under_the_name_of_a_step_in_its_body(collect, collected):
+    body = chain(ask("review", answer={"n": "integer"}, outputs=["n"]), notify(message="{{review.n}}"))
+    definition = pipeline(each("fan", "[1]", "review", collect=collect), terminal(*collected), extra=body)
+    assert severities(definition) == []
+    machine = Machine(definition)
+    machine.answer({"n": 7})
+    assert machine.artifacts == collected
+
+
+def test_a_step_may_replace_neither_its_maps_item_nor_what_an_earlier_map_collected():
+    body = chain(ask("file"), notify(message="{{file}}"))
+    assert severities(pipeline(each("fan", "[1]", "file", item_var="file"), terminal(), extra=body)) == ["error"]
+    fan = each("fan", "[1]", "ask", collect={"item": "files"})
+    assert severities(pipeline(fan, ask("files"), terminal("files"), extra=[ask()])) == ["error"]

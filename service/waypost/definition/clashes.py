@@ -10,6 +10,7 @@ from waypost.languages.faults import shorten
 from waypost.languages.templates import Template
 from waypost.languages.values import Json
 from waypost.nodes.agent_directive import AgentDirective
+from waypost.nodes.map import Map
 
 _TAG = re.compile(r"(?<![\\$])\{\{([\w-]++)[^{}\n]{0,80}\}\}")
 
@@ -19,15 +20,25 @@ def check_replaced_variables(builder: GraphBuilder, behaviours: Mapping[str, Beh
     inputs = builder.source.fields.inputs or {}
     read_elsewhere = {name for id, it in builder.compilers.items() for read in it.reads for name in read.names - {id}}
     for id, node in builder.nodes.items():
-        has_entry = behaviours[id].entry is not None
-        replaces = not builder.graph.lenient and has_entry and id not in builder.compilers[id].writes
-        # An entry node may give a step's entry a default, for the first round of a loop.
-        writer = next((it for it in builder.writers.get(id, ()) if not builder.nodes[it].opens_graph), None)
-        if id in inputs and (replaces or node.is_lock or isinstance(node, AgentDirective)):
-            builder.report("error", id, "id", f"its result would replace the input {shorten(id)!r}; rename one")
-        elif replaces and writer is not None and id in read_elsewhere:
-            problem = f"its result would replace the variable {shorten(id)!r}, which '{shorten(writer)}' writes"
-            builder.report("error", id, "id", f"{problem}; rename one")
+        has_result = behaviours[id].entry is not None
+        has_entry = not builder.graph.lenient and (has_result or node.on_error)
+        replacing = f"its {'result' if has_result else 'error'} would replace"
+        if id in inputs and (has_entry or node.is_lock or isinstance(node, AgentDirective)):
+            builder.report("error", id, "id", f"{replacing} the input {shorten(id)!r}; rename one")
+        elif has_entry and id in read_elsewhere and id not in builder.compilers[id].writes:
+            writer = next((it for it in builder.writers.get(id, ()) if _loses_write(builder, it, id)), None)
+            if writer is not None:
+                problem = f"{replacing} the variable {shorten(id)!r}, which '{shorten(writer)}' writes"
+                builder.report("error", id, "id", f"{problem}; rename one")
+
+
+def _loses_write(builder: GraphBuilder, writer: str, id: str) -> bool:
+    """Whether the entry of the node `id` takes the place of what `writer` put under that name."""
+    node = builder.nodes[writer]
+    if isinstance(node, Map) and id not in (node.item_var, node.index_var):
+        # It collects after its body has run, and the body's entries stay in their iterations.
+        return builder.whole and id not in builder.region(writer, node.body)
+    return not node.opens_graph  # An entry node may give a step's entry a default, for the first round of a loop.
 
 
 def check_hidden_variables(builder: GraphBuilder) -> None:
