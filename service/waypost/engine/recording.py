@@ -35,16 +35,16 @@ class Recorder:
     def record(self, frame: Frame, pin: bool = False, variables: LogRecord | None = None) -> FrameRecord:
         """With `pin`, the record is for the history, and its pages are kept for good. `variables` stand in for the
         frame's present ones."""
-        value, call = frame.resume_value, frame.place.origin.call if frame.begins_session else 0
-        return FrameRecord(
+        value = frame.exit_target if frame.phase is LEAVE else frame.resume_value
+        record = FrameRecord(
             frame.node.id,
             frame.phase,
             frame.ticket,
             variables or self._log(frame.vars, pin),
             frame.parent,
-            self._state.child_key(frame),
+            0,
             frame.wait,
-            frame.exit_target if frame.phase is LEAVE else value.value if type(value) is Answer else value,
+            value.value if type(value) is Answer else value,
             frame.attempts,
             frame.frozen_at,
             frame.progress,
@@ -54,18 +54,24 @@ class Recorder:
             frame.visit,
             frame.failure,
             frame.ended_session,
-            call if call != frame.id else 0,
-            frame.attached if value else None,
+            0,
+            frame.attached if frame.resume_value else None,
             frame.delivered,
             frame.departure,
-            frame.id if pin and frame.parent else 0,
-            frame.node.type if pin else "",
         )
+        if frame.parent:
+            record.key = self._state.child_key(frame)
+            if frame.begins_session and (call := frame.place.origin.call) != frame.id:
+                record.call = call
+        if pin:
+            record.id, record.node_type = frame.id if frame.parent else 0, frame.node.type
+        return record
 
     def point(self, frame: Frame) -> Point:
         state = self._state
-        point = Point(self.record(frame, pin=True), state.workflow.version_id, self.name_visits_around(frame))
+        point = Point(self.record(frame, True), state.workflow.version_id)
         if frame.parent:
+            point.visit = self.name_visits_around(frame)
             sessions = (state.frames[ROOT], state.frames[frame.place.session])
             point.passed = {it.place.origin.depth: it.passed for it in sessions if it.passed}
         return point

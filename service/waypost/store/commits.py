@@ -27,7 +27,7 @@ from waypost.store.leases import IS_HELD, Bid, logged
 from waypost.store.requests import Request
 
 _NO_TERMS = (None,) * len(Terms._fields)
-_NOBODY = (None,) * 4
+_NOBODY, _NO_ENTRY = (None,) * 4, (None,) * 3
 _FRAME = ("body", *FrameIndex._fields)
 _SHARED_BYTES = 64 * KIB
 """A larger write goes alone, so that it does not hold up the small ones."""
@@ -99,8 +99,8 @@ def _execution(write: Write) -> tuple[Any, ...]:
     changes = write.changes
     touched = _array_text(changes.frames) if changes.frames else None
     head = (write.identity.id, write.base_nonce, changes.sequence, write.nonce, write.version_id, write.status)
-    listed = (write.due, write.note.encode(), write.has_frames, write.waits_for, write.error_name)
-    entry = astuple(changes.history[0]) if changes.history else (None, None, None)
+    listed = (write.due, write.note.encode() or None, write.has_frames, write.waits_for, write.error_name)
+    entry = (it.key, it.branch or None, it.body) if changes.history and (it := changes.history[0]) else _NO_ENTRY
     return (*head, *listed, changes.top, changes.events, touched, write.actor, *entry)
 
 
@@ -141,7 +141,8 @@ NEXT_POSITION = f"""(select epoch_base + pg_current_xact_id()::text::int8 from i
 _JOURNAL = f""", journaled as (
     insert into journal (execution_id, sequence, nonce, user_id, position, frames, events, actor)
     select id, sequence, nonce, moved.user_id, {NEXT_POSITION}, touched::int8[], events, actor from moved
-    ), recorded as (insert into history select id, key, branch, entry from moved where key is not null)"""
+    ), recorded as (
+    insert into history select id, key, coalesce(branch, ''), entry from moved where key is not null)"""
 """A commit's first row of history travels with the execution's row, so an ordinary step needs no further clause."""
 
 # A row that someone else has locked counts as a lost race: waiting for it would stall the rest of the batch.
@@ -151,7 +152,7 @@ _UPDATE = _Clause(
     """moved as (
     update executions e set sequence = r.sequence, nonce = r.nonce, version_id = r.version_id,
         status = r.status::execution_status, due_at = to_timestamp(r.due),
-        note = r.note, has_frames = r.has_frames, waits_for = r.waits_for, error_name = r.error_name,
+        note = coalesce(r.note, ''), has_frames = r.has_frames, waits_for = r.waits_for, error_name = r.error_name,
         state = r.state, updated_at = now()
     from {rows}, lateral (select id from executions where id = r.id and nonce = r.base_nonce
                           for no key update skip locked) locked
@@ -185,7 +186,8 @@ _INSERT = _Clause(
     insert into executions (id, user_id, sequence, nonce, version_id, due_at, project_id, has_frames, waits_for,
                             error_name, status, workflow, labels, note, state, key, traceparent, created_at)
     select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_frames, waits_for, error_name,
-           status::execution_status, workflow, pairs, note, state, business_key, traceparent, near_id(id, now())
+           status::execution_status, workflow, pairs, coalesce(note, ''), state, business_key, traceparent,
+           near_id(id, now())
     from moved), labelled as (
     insert into execution_labels select user_id, unnest(pairs), id from moved)"""
     + _JOURNAL,
@@ -345,6 +347,11 @@ def _statement(clauses: tuple[tuple[_Clause, bool], ...], has_bids: bool) -> str
     return f"with {', '.join(texts)} select nonce, null from moved{leases}"
 
 
+def _arrays(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """A column of nulls is passed empty, which costs nothing to encode. Postgres pads it to the length of the rest."""
+    return [() if it[0] is None and it.count(None) == len(it) else it for it in zip(*rows, strict=True)]
+
+
 async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
     main = _FENCED_UPDATE if any(write.fences for write in writes) else _UPDATE if writes[0].base_nonce else _INSERT
     busy = [write for write in writes if write.grants or write.request or not write.changes.is_plain]
@@ -353,7 +360,7 @@ async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None
         if rows := [row for write in (writes if clause is main else busy) for row in clause.rows(write)]:
             is_scalar = len(rows) == len(writes) == 1  # In a batch it would make too many different statements.
             clauses.append((clause, is_scalar))
-            arguments += rows[0] if is_scalar else zip(*rows, strict=True)
+            arguments += rows[0] if is_scalar else _arrays(rows)
     bidding = [write for write in busy if write.handed]
     stored = {row[0] or row[1] for row in await db.fetch(_statement(tuple(clauses), bool(bidding)), *arguments)}
     for write in bidding:
