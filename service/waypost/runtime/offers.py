@@ -93,14 +93,18 @@ class Offers:
 
     def committed(self, write: Write) -> None:
         user_id, opened = write.identity.user_id, write.changes.opened_waits
-        held = (write.claimed_step, *write.handed) if write.was_handed else (write.claimed_step,)
-        ready = (it for id, it in opened.items() if it.terms and not it.terms.limit_key and id not in held)
-        for (is_task, queue), count in Counter((it.arguments is not None, it.queue) for it in ready).items():
+        held = {write.claimed_step, *write.handed} if write.was_handed else {write.claimed_step}
+        ready: dict[tuple[bool, str], int] = {}
+        for id, it in opened.items():
+            if it.terms and not it.terms.limit_key and id not in held:
+                key = (it.arguments is not None, it.queue)
+                ready[key] = ready.get(key, 0) + 1
+        for (is_task, queue), count in ready.items():
             if is_task:
                 self._announced[user_id, queue] += 1
             self._wake(QueueKey(user_id, is_task, queue, write.identity.workflow), count)
         if write.limit_keys:
-            self.admit([LimitKey(user_id, *key) for key in write.limit_keys])
+            self.admit([LimitKey(user_id, *it) for it in write.limit_keys])
 
     def admit(self, keys: Collection[LimitKey]) -> None:
         """These keys may have room for a parked task."""

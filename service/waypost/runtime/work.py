@@ -86,6 +86,12 @@ class Work:
             raise Refusal(Reason.INVALID_REQUEST, f"room must not be negative, and adds up to at most {MAX_ROOM:,}")
         if len(results) > MAX_ROOM:
             raise Refusal(Reason.INVALID_REQUEST, f"a message holds at most {MAX_ROOM:,} results")
+        if room and not (results and self._has_successors and self._offers.hands_over):
+            self._add_room(room)  # First, so that Postgres searches the backlog while the results are applied.
+            await _let_statement_go()
+            offered = 0
+        else:
+            offered = room
         groups: dict[UUID, list[Report]] = {}
         for result in results:
             try:
@@ -95,14 +101,12 @@ class Work:
             else:
                 groups.setdefault(report.lease.execution_id, []).append(report)
         for number, reports in enumerate(groups.values(), 1):
-            share = min(len(reports), room) if self._has_successors and self._offers.hands_over else 0
-            room -= share
+            offered -= (share := min(len(reports), offered))
             self._uncommitted += (size := sum(_REPORT_BYTES + report.size for report in reports))
             self._start(self._commit(reports, share, size))
             if number % _WAVE == 0 and number < len(groups):
-                for _ in range(3):  # The passes of the event loop in which they run and their statement is sent.
-                    await asyncio.sleep(0)
-        self._add_room(room)
+                await _let_statement_go()
+        self._add_room(offered)
         if self._receipts or not (room or results) or monotonic() - self._replied >= _QUIET_SECONDS:
             self._has_news.set()
         while self._uncommitted > _UNCOMMITTED_BYTES or len(self._receipts) > _UNSENT_RECEIPTS:
@@ -184,3 +188,9 @@ class Work:
                 except asyncio.CancelledError:
                     if not self._is_ending or self._is_closed:
                         raise
+
+
+async def _let_statement_go() -> None:
+    """Waits for the passes of the event loop in which work that has just been started runs, and sends its statement."""
+    for _ in range(3):
+        await asyncio.sleep(0)
