@@ -37,6 +37,12 @@ def test_only_in_moiras_graphs_is_a_system_variable_hidden_from_a_block():
     assert shown("{{#if userId}}{{userId}}{{else}}nobody{{/if}}") == ["nobody", "ann"]
 
 
+def test_a_block_in_a_stored_version_reads_the_graphs_own_variable_before_the_systems(monkeypatch):
+    definition = pipeline(ask(directive="{{#eq userId 'bob'}}bob{{else}}other{{/eq}}"), terminal())
+    monkeypatch.setattr("tests.support.machine.compiled", lambda it, *_: load_workflow(json.dumps(it)))
+    assert Machine(definition, {"userId": "bob"}).directives == ["bob"]
+
+
 @pytest.mark.parametrize(
     ("node", "in_moiras"),
     [

@@ -15,7 +15,7 @@ async def test_a_burst_of_heavy_work_holds_up_another_users_by_a_piece_or_two():
 
     async def heavy(user_id):
         if (user_id, "flow") in share.heavy:
-            await share.turn(user_id)
+            await share.queue_up(user_id)
         order.append(user_id)
         share.end(user_id, "flow", lasting(0.01))
 
@@ -28,7 +28,7 @@ async def test_the_loop_makes_passes_between_heavy_pieces_and_light_ones_go_in_g
     share, passes, seen = ProcessorShare(), [0], []
 
     async def work(seconds):
-        await share.turn(1)
+        await share.queue_up(1)
         seen.append(passes[0])
         share.end(1, "flow", lasting(seconds))
 
@@ -55,7 +55,7 @@ async def test_single_pieces_that_prove_heavy_take_turns(monkeypatch):
 async def test_a_caller_that_leaves_the_queue_holds_up_nobody():
     share = ProcessorShare()
     share.end(1, "flow", lasting(0.01))
-    leaving, staying = (asyncio.create_task(share.turn(1)) for _ in range(2))
+    leaving, staying = (asyncio.create_task(share.queue_up(1)) for _ in range(2))
     await asyncio.sleep(0)
     leaving.cancel()
     assert await asyncio.wait_for(staying, 30) is None
@@ -69,4 +69,4 @@ async def test_a_stall_of_the_machine_makes_no_workflow_heavy():
     clock, began = share.begin()
     share.end(1, "flow", (clock, began - 1))
     assert share.heavy == {(1, "flow")}, "the second time is judged by processor time"
-    await share.turn(1)
+    await share.queue_up(1)

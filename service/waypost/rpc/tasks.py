@@ -10,7 +10,7 @@ from waypost.rpc import messages
 from waypost.rpc.calls import OWNERS, WORKERS, Call, Handlers
 from waypost.rpc.queues import one_name
 from waypost.runtime.inputs import read_id
-from waypost.runtime.tasks import Delivery
+from waypost.runtime.tasks import Assignment
 from waypost.runtime.work import Receipt, Request, Result
 from waypost.stages.contract import Argument, Contract
 from waypost.stages.registered import Limits, RegisteredStage, check_charges, with_defaults
@@ -95,10 +95,10 @@ async def delete_stage(call: Call, it: pb.DeleteStageRequest) -> pb.DeleteStageR
 
 @handlers.serve("PollTask", WORKERS)
 async def poll_task(call: Call, it: pb.PollTaskRequest) -> pb.PollTaskResponse:
-    delivery = await call.runtime.tasks.poll(call.caller, it.stages, call.patience())
+    assignment = await call.runtime.tasks.poll(call.caller, it.stages, call.patience())
     reply = pb.PollTaskResponse()
-    if delivery:
-        _fill_task(call, reply.task, delivery)
+    if assignment:
+        _fill_task(call, reply.task, assignment)
     return reply
 
 
@@ -115,14 +115,14 @@ async def work(call: Call, first: pb.WorkRequest) -> AsyncIterator[pb.WorkRespon
 
     stream = call.runtime.work(call.caller, first.stages, requests())
     try:
-        async for deliveries, receipts in stream.news():
+        async for assignments, receipts in stream.news():
             reply, size = pb.WorkResponse(), 0
-            items: list[Receipt | Delivery] = [*receipts, *deliveries]
+            items: list[Receipt | Assignment] = [*receipts, *assignments]
             for item in items:
                 if size > _MESSAGE_BYTES:
                     yield reply
                     reply, size = pb.WorkResponse(), 0
-                if isinstance(item, Delivery):
+                if isinstance(item, Assignment):
                     _fill_task(call, task := reply.tasks.add(), item)
                     size += task.ByteSize()
                 elif refusal := item.refusal:
@@ -138,12 +138,12 @@ async def work(call: Call, first: pb.WorkRequest) -> AsyncIterator[pb.WorkRespon
         await stream.close()
 
 
-def _fill_task(call: Call, message: pb.Task, delivery: Delivery) -> None:
-    lease, task = delivery.lease, delivery.task
+def _fill_task(call: Call, message: pb.Task, assignment: Assignment) -> None:
+    lease, task = assignment.lease, assignment.task
     message.execution_id = execution_id = str(task.execution_id)
     message.key = key = f"{execution_id}.{lease.task_id}"
-    message.lease, message.stage, message.node_id = f"{key}.{lease.token}", task.queue, delivery.node_id
-    message.arguments_json, message.delivery, message.attempt = delivery.arguments, task.delivery, task.attempt
+    message.lease, message.stage, message.node_id = f"{key}.{lease.token}", task.queue, assignment.node_id
+    message.arguments_json, message.delivery, message.attempt = assignment.arguments, task.delivery, task.attempt
     message.lease_seconds, message.timeout_seconds = task.lease_seconds, task.timeout_seconds
     message.workflow = task.workflow
     if task.traceparent:

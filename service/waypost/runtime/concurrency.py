@@ -1,4 +1,4 @@
-"""Ways for calls to wait: for their turn, for company, for a worker thread, and for a shared read."""
+"""Ways for calls to wait: for a place, for company, for a worker thread, and for a shared read."""
 
 import asyncio
 from collections import deque
@@ -29,11 +29,11 @@ class KeyedSemaphore(Generic[_Key]):
         if (inside := self._inside.get(key, 0)) < self._width:
             self._inside[key] = inside + 1
             return inside + 1
-        self._queues.setdefault(key, deque()).append(turn := asyncio.get_running_loop().create_future())
+        self._queues.setdefault(key, deque()).append(waiter := asyncio.get_running_loop().create_future())
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not waiter.cancelled():
                 self.leave(key)
             raise
         return self._inside[key]
@@ -43,11 +43,11 @@ class KeyedSemaphore(Generic[_Key]):
 
     def leave(self, key: _Key) -> None:
         while self._queues and (queue := self._queues.get(key)):
-            turn = queue.popleft()
+            waiter = queue.popleft()
             if not queue:
                 del self._queues[key]
-            if not turn.cancelled():
-                turn.set_result(None)
+            if not waiter.cancelled():
+                waiter.set_result(None)
                 return
         if others := self._inside.pop(key) - 1:
             self._inside[key] = others
@@ -78,10 +78,10 @@ class BatchWindow:
             if self._wanted < 2:
                 return None
             self._alarm = self._loop.call_later(self._wanted * _SECONDS_EACH, self._release)
-        self._group.append(turn := self._loop.create_future())
+        self._group.append(waiter := self._loop.create_future())
         if len(self._group) >= self._wanted:
             self._release()
-        return turn
+        return waiter
 
     def leave(self) -> None:
         self._present -= 1
@@ -95,9 +95,9 @@ class BatchWindow:
             if len(group) >= self._wanted
             else max(len(group), self._most // 2, 2)
         )
-        for turn in group:
-            if not turn.done():
-                turn.set_result(None)
+        for waiter in group:
+            if not waiter.done():
+                waiter.set_result(None)
 
 
 class BoundedThreadRunner:

@@ -221,7 +221,7 @@ class Executor:
         copy, share = await self._prepare(job, attempt), self._share
         only_looks = job.command is nothing and not job.drives
         if share.heavy and (job.user_id, copy.identity.workflow) in share.heavy and not only_looks:
-            await share.turn(job.user_id)
+            await share.queue_up(job.user_id)
         if job.drives and copy.state.timers and (lateness := self._db.now() - copy.state.timers[0][0]) >= 0:
             metrics.TIMER_LATENESS.observe(lateness)
         environment = Environment(self._db.now, random.getrandbits(62) + 1, job.actor, attempt.grant_fault)
@@ -318,7 +318,7 @@ class Executor:
                 if worked > longest or len(transition.events.encode()) > _SLICE_BYTES:
                     return piece
                 self._share.end(job.user_id, copy.identity.workflow, piece)
-                await self._share.turn(job.user_id, has_begun=True)
+                await self._share.queue_up(job.user_id, has_begun=True)
             except MissingInput as missing:
                 if isinstance(missing.question, Container):  # Its effect would outlast a refused commit.
                     await self._check_fence(job, bool(transition.fences))

@@ -29,7 +29,7 @@ def length(piece: Piece) -> float:
 class ProcessorShare:
     def __init__(self) -> None:
         self.heavy: set[tuple[int, str]] = set()
-        """Users' workflows whose transitions must wait for their `turn`."""
+        """Users' workflows whose transitions must `queue_up`."""
         self._queues: OrderedDict[int, deque[asyncio.Future[None]]] = OrderedDict()
         self._owed, self._doubts = 0.0, 0
         self._server: asyncio.Task[None] | None = None
@@ -53,20 +53,20 @@ class ProcessorShare:
     async def run(self, user_id: int, workflow: str, work: Callable[[], _Result]) -> _Result:
         """For work that is a single piece."""
         if (user_id, workflow) in self.heavy:
-            await self.turn(user_id)
+            await self.queue_up(user_id)
         piece = self.begin()
         try:
             return work()
         finally:
             self.end(user_id, workflow, piece)
 
-    async def turn(self, user_id: int, has_begun: bool = False) -> None:
+    async def queue_up(self, user_id: int, has_begun: bool = False) -> None:
         """Work that has begun goes before its user's other work, so that few transitions are half done at a time."""
         while True:
-            queue, turn = self._queues.setdefault(user_id, deque()), asyncio.get_running_loop().create_future()
-            queue.insert(0 if has_begun else len(queue), turn)
+            queue, waiter = self._queues.setdefault(user_id, deque()), asyncio.get_running_loop().create_future()
+            queue.insert(0 if has_begun else len(queue), waiter)
             self._start()
-            await turn
+            await waiter
             if not self._owed:  # Or else another of its group was heavy.
                 return
             has_begun = True
@@ -96,8 +96,8 @@ class ProcessorShare:
     def _release(self, count: int) -> None:
         user_id, queue = self._queues.popitem(last=False)
         for _ in range(min(count, len(queue))):
-            if not (turn := queue.popleft()).cancelled():
-                turn.set_result(None)
+            if not (waiter := queue.popleft()).cancelled():
+                waiter.set_result(None)
         if queue:
             self._queues[user_id] = queue
 

@@ -105,18 +105,18 @@ class Scheduler:
             self._jobs[id, task_id] = asyncio.create_task(job())
 
     @asynccontextmanager
-    async def _turn(self, user_id: int, is_long: bool = False) -> AsyncIterator[None]:
-        await (turns := self._long if is_long else self._short).enter(user_id)
+    async def _permit(self, user_id: int, is_long: bool = False) -> AsyncIterator[None]:
+        await (permits := self._long if is_long else self._short).enter(user_id)
         try:
             yield
         finally:
-            turns.leave(user_id)
+            permits.leave(user_id)
 
     async def _drive(self, id: UUID, user_id: int) -> None:
         is_long = False
         try:
             while id in self._again:
-                async with self._turn(user_id, is_long):
+                async with self._permit(user_id, is_long):
                     self._again.discard(id)
                     if not is_long:
                         self._count_started(user_id)
@@ -134,7 +134,7 @@ class Scheduler:
             self._has_room.set()
 
     async def _fail(self, task: leases.Spent) -> None:
-        async with self._turn(task.user_id):
+        async with self._permit(task.user_id):
             await self._give_up(task)
 
     async def _claim(self) -> None:

@@ -50,14 +50,16 @@ class Lease(NamedTuple):
         raise Refusal(Reason.INVALID_REQUEST, "lease must be as it came with the task")
 
 
-class Delivery(NamedTuple):
+class Assignment(NamedTuple):
+    """A task as one worker gets it."""
+
     lease: Lease
     task: Leased
     node_id: str
     arguments: str
 
     @classmethod
-    def of(cls, task: Leased, token: str) -> "Delivery":
+    def of(cls, task: Leased, token: str) -> "Assignment":
         node_id, arguments = _decode_body(task.body)
         return cls(Lease(task.execution_id, task.id, token), task, node_id, bytes(arguments).decode())
 
@@ -115,9 +117,9 @@ class Tasks:
     async def delete_stage(self, caller: Caller, name: str) -> None:
         await workflows.delete_stage(self._db, caller.user_id, read_name("name", name))
 
-    async def poll(self, caller: Caller, stages: Sequence[str], seconds: float) -> Delivery | None:
+    async def poll(self, caller: Caller, stages: Sequence[str], seconds: float) -> Assignment | None:
         taken = await self._offers.take(caller, True, read_stages(stages), None, self._db.now() + seconds)
-        return Delivery.of(*taken) if taken else None
+        return Assignment.of(*taken) if taken else None
 
     async def heartbeat(self, caller: Caller, text: str) -> str | None:
         """Why the work is no longer wanted, if it is not."""
@@ -150,7 +152,7 @@ class Tasks:
 
     async def complete_together(
         self, caller: Caller, reports: Sequence[Report], bid: Bid
-    ) -> tuple[Sequence[bool | Refusal], list[Delivery], bool]:
+    ) -> tuple[Sequence[bool | Refusal], list[Assignment], bool]:
         """Results of one execution, in one commit if they all can be. Gives what `complete` would for each, the tasks
         that the commit leased to the bid, and whether it opened any."""
 
@@ -234,8 +236,8 @@ def _report_all(reports: Sequence[Report], transition: Transition) -> None:
         _report(it.lease.task_id, it.lease.token, it.digest, it.result, transition)
 
 
-def _handed(write: Write, bid: Bid) -> list[Delivery]:
-    deliveries, identity = [], write.identity
+def _handed(write: Write, bid: Bid) -> list[Assignment]:
+    assignments, identity = [], write.identity
     labels = to_pairs(identity.labels)
     for id in write.handed if write.was_handed else ():
         it = write.changes.opened_waits[id]
@@ -244,8 +246,8 @@ def _handed(write: Write, bid: Bid) -> list[Delivery]:
         task = Leased(
             identity.id, id, it.queue, b"", *terms, identity.workflow, labels, write.nonce, identity.traceparent
         )
-        deliveries.append(Delivery(Lease(identity.id, id, bid.token), task, it.node, bytes(it.arguments).decode()))
-    return deliveries
+        assignments.append(Assignment(Lease(identity.id, id, bid.token), task, it.node, bytes(it.arguments).decode()))
+    return assignments
 
 
 def _lease_lost() -> Refusal:

@@ -97,7 +97,7 @@ class Workflows:
     async def describe(self, caller: Caller, name: str, number: int) -> tuple[Version, str]:
         """The version, and the schema of its inputs."""
         version, text = await self.get(caller, name, number)
-        async with self._turn(caller.user_id, size := len(text.definition)):
+        async with self._permit(caller.user_id, size := len(text.definition)):
             return version, await self._validating.run(partial(input_schema, text.definition), size)
 
     async def page(self, caller: Caller, page_size: int, page_token: str) -> tuple[Sequence[Version], str]:
@@ -158,7 +158,7 @@ class Workflows:
             del self._loading[version_id]
 
     @asynccontextmanager
-    async def _turn(self, user_id: int, size: int) -> AsyncIterator[None]:
+    async def _permit(self, user_id: int, size: int) -> AsyncIterator[None]:
         """Each user has one definition at a time in the thread's queue, so that a burst holds up no other user."""
         if self._queued[user_id] >= _QUEUED_BYTES:
             raise Refusal(Reason.OVERLOADED, "you have too many definitions queued; try again in a moment")
@@ -177,7 +177,7 @@ class Workflows:
     ) -> tuple[Text, Report]:
         previous, kept = (review.name and await workflows.latest(self._db, user_id, review.name)) or (None, "")
         text = Text(definition, policy or kept, await workflows.stages(self._db, user_id), file_set)
-        async with self._turn(user_id, len(definition)):
+        async with self._permit(user_id, len(definition)):
             report = await self._compile(text)
             calls = CallCheck(self._db, user_id, review.name, report, self._validating, self._interface)
             await calls.check_callees(definition)

@@ -387,7 +387,7 @@ class ApproveRequest(_message.Message):
     execution_id: _builtins.str
     step_id: _builtins.str
     approved: _builtins.bool
-    """False takes the lock's `rejected` edge, or fails it with `LockRejectedError`."""
+    """False takes the lock's `on_rejected` edge, or fails it with `LockRejectedError`."""
     comment: _builtins.str
     def __init__(
         self,

@@ -176,7 +176,8 @@ class Rendering:
         value = self._from_element(block.subject) if self._loops else MISSING
         if value is MISSING:
             name, scope = block.subject.head, self._scope
-            value = scope.system[name] if name in scope.system and not scope.lenient else self._variable(name)
+            if (value := self._variable(name)) is MISSING and not scope.lenient:
+                value = scope.system.get(name, MISSING)
         if block.subject.steps:
             value = self._follow(value, block.subject)
         if block.keyword != "each":

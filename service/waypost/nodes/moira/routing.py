@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from waypost.engine.graph import NodeContext
-from waypost.languages.arithmetic import Statement, compile_statement
-from waypost.languages.conditions import Condition, compile_condition, first_that_holds
 from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import Json
 from waypost.nodes.compiling import NodeCompiler, Read
+from waypost.nodes.moira.arithmetic import Statement, compile_statement
+from waypost.nodes.moira.operators import Condition, compile_condition, first_that_holds
 
 
 class Case(Struct, forbid_unknown_fields=True):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waypost.languages.conditions import compile_condition, first_that_holds
 from waypost.languages.faults import Fault, SourceError
+from waypost.nodes.moira.operators import compile_condition, first_that_holds
 
 VARIABLES = {"jobs": [{"title": "dig"}], "face": "a😀", "null": None, "zero": 0}
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waypost.languages.arithmetic import compile_statement
 from waypost.languages.faults import Fault, SourceError
+from waypost.nodes.moira.arithmetic import compile_statement
 
 VARIABLES = {"n": 3, "i": 1, "half": 0.5, "s": "2", "null": None, "xs": [5, {"k": 7}], "big": 1e308}
 
