@@ -14,6 +14,8 @@ configure_logs(Settings(log_format=sys.argv[1]))
 log = structlog.get_logger()
 log.debug("unseen")
 logging.getLogger("grpc").error("ExecuteBatchError raised in core by servicer method [/Step]")
+import asyncio, asyncpg
+asyncio.new_event_loop().create_future().set_exception(asyncpg.ConnectionDoesNotExistError("closed"))
 try:
     key = "".join(["Se", "CrEt"])
     key + 1

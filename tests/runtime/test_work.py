@@ -8,7 +8,9 @@ import pytest
 
 from tests.runtime.test_tasks import artifacts, begin, complete, count_tasks, end_lease, poll, register
 from tests.support.flows import each, pipeline, stage, terminal
-from tests.support.users import Refused
+from tests.support.relay import database_relay
+from tests.support.servers import start_server
+from tests.support.users import Refused, new_user
 from tests.support.work import Stream, result
 from waypost.runtime import work
 from waypost.runtime.offers import Offers
@@ -237,3 +239,20 @@ async def test_room_alone_is_answered_on_a_stream_that_has_been_quiet(user, monk
     stream = await opened(user, 1)
     assert not (await asyncio.wait_for(stream.call.read(), 2)).ListFields()
     await stream.finish()
+
+
+async def test_a_result_whose_commit_is_in_doubt_is_not_called_a_repeat(server):
+    async with (
+        database_relay(server.database_url) as relay,
+        start_server(relay.url) as own,
+        await new_user(own) as user,
+    ):
+        await begin(user, CHAIN)
+        [first], _ = await (stream := await opened(user, 1)).take(1)
+        await stream.send(1, [result(first, n=1)])
+        [second], _ = await stream.take(1, 1)
+        lost = relay.lose_commit()
+        await stream.send(1, [result(second, n=2)])
+        _, [receipt] = await stream.take(receipts=1)
+        assert lost.done() and (receipt.reason, receipt.replayed) == ("DATABASE_UNAVAILABLE", False)
+        assert (await user("Task.CompleteTask", lease=second.lease, outputs_json='{"n": 2}')).replayed

@@ -39,5 +39,8 @@ def configure_logs(settings: Settings) -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """gRPC logs an error if a caller leaves just as its reply goes out."""
-    return not str(record.msg).startswith("ExecuteBatchError raised in core")
+    """gRPC logs an error if a caller leaves just as its reply goes out. So does asyncio if asyncpg has dropped a future
+    of its own on a connection that is then lost. Waypost reports each outage itself."""
+    text = str(record.msg)
+    is_dropped = text.startswith("Future exception was never retrieved") and "=ConnectionDoesNotExistError(" in text
+    return not (is_dropped or text.startswith("ExecuteBatchError raised in core"))

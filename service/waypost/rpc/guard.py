@@ -54,9 +54,10 @@ class CallGuard:
         finally:
             self._bytes_left += size
 
-    def guard(self, handlers: Handlers) -> dict[str, grpc.RpcMethodHandler[bytes, bytes]]:
+    def guard(self, handlers: Handlers) -> grpc.GenericRpcHandler:
         """A method of the protos that has no handler is a KeyError."""
-        return {it.name: self._guard(it, handlers.entries[it.name]) for it in handlers.service.methods}
+        methods = {it.name: self._guard(it, handlers.entries[it.name]) for it in handlers.service.methods}
+        return grpc.method_handlers_generic_handler(handlers.service.full_name, methods)
 
     def _guard(self, method: MethodDescriptor, entry: Entry) -> grpc.RpcMethodHandler[bytes, bytes]:
         roles, handler = entry

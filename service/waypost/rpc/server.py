@@ -120,8 +120,7 @@ async def running_service(
         limits = [(f"grpc.server.max_pending_requests{hard}", most) for hard in ("", "_hard_limit")]
         server = new_server([*_OPTIONS, *limits, ("grpc.so_reuseport", int(reuse_port))])
         guard = CallGuard(runtime, Admission(settings.max_calls, settings.max_waiting_calls))
-        for it in SERVICES:  # Each registered method has its own queue in gRPC, so a flood of one holds up no other.
-            server.add_registered_method_handlers(it.service.full_name, guard.guard(it))
+        server.add_generic_rpc_handlers(list(map(guard.guard, SERVICES)))
         services = [it.service.full_name for it in SERVICES]
         readiness = Readiness(db, ["", *services])
         health_pb2_grpc.add_HealthServicer_to_server(readiness.checks, server)

@@ -21,7 +21,7 @@ from waypost.runtime.scopes import is_narrowed, own_lease
 from waypost.stages.registered import MAX_SECONDS, NAME, RegisteredStage, check_charges
 from waypost.store import executions, history, leases, waits, workflows
 from waypost.store.commits import Write
-from waypost.store.database import Database, Id
+from waypost.store.database import Database, Id, Unreachable
 from waypost.store.labels import to_pairs
 from waypost.store.leases import Bid, Leased, Spent
 
@@ -161,9 +161,13 @@ class Tasks:
 
         job = Job(reports[0].lease.execution_id, caller.user_id, partial(_report_all, reports), actor=caller.actor)
         job.check_fence, job.bid = split, bid
-        with suppress(Refusal):  # Each is then tried alone, which finds the one that is at fault, or a repeat.
+        try:
             if write := (await self._executor.run(job))[1].write:
                 return [False] * len(reports), _handed(write, bid), bool(write.changes.opened_waits)
+        except Unreachable as unknown:  # It may have committed, and a second try here would call that a repeat.
+            return [unknown] * len(reports), [], True
+        except Refusal:
+            pass  # Each is tried alone, which finds the one that is at fault, or a repeat.
         outcomes: list[bool | Refusal] = []
         for report in reports:
             try:

@@ -524,7 +524,9 @@ class Receipt(_message.Message):
     lease: _builtins.str
     replayed: _builtins.bool
     reason: _builtins.str
-    """Empty if it is stored. Otherwise the reason with which CompleteTask would have failed, and its message."""
+    """Empty if it is stored. Otherwise the reason with which CompleteTask would have failed, and its message.
+    After DATABASE_UNAVAILABLE the result may have been stored, so repeat it.
+    """
     message: _builtins.str
     def __init__(
         self,
