@@ -101,20 +101,8 @@ class Changes(Struct):
     new_files: Collection[str] = ()
     kept_signal: KeptSignal | None = None
     taken_signals: Collection[KeptSignal] = ()
-
-    @property
-    def is_plain(self) -> bool:
-        """It has nothing but the execution's row, events and one row of history, as most steps do."""
-        waits = self.opened_waits or self.closed_waits or self.frozen_waits or self.kept_signal or self.taken_signals
-        return not (
-            self.frames
-            or self.pages
-            or self.visits
-            or waits
-            or self.new_files
-            or self.listed_history
-            or len(self.history) > 1
-        )
+    is_plain: bool = False
+    """It has nothing but the execution's row, events and one row of history, as most steps do."""
 
     @property
     def size(self) -> int:
@@ -179,6 +167,9 @@ def save(transition: Transition) -> Changes:
         _add_frames(transition, changes)
     root = _record(transition, state.frames[ROOT], changes) if state.frames else None
     changes.top = encode(Top(state.head, root, summarize(state) if len(state.frames) > 1 else None))
+    rows = changes.frames or changes.pages or changes.visits or changes.listed_history or len(changes.history) > 1
+    waits = changes.opened_waits or changes.closed_waits or changes.frozen_waits
+    changes.is_plain = not (rows or waits or changes.kept_signal or changes.taken_signals or changes.new_files)
     state.changed.clear()
     state.removed.clear()
     return changes

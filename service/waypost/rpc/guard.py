@@ -23,7 +23,7 @@ from waypost.rpc.statuses import CODES, status_of
 from waypost.runtime.assembly import Runtime
 from waypost.runtime.concurrency import KeyedSemaphore
 from waypost.runtime.keys import NAMED_ROLES, Caller, Role
-from waypost.runtime.scopes import is_narrowed, narrow, own_lease
+from waypost.runtime.scopes import narrow, own_lease
 from waypost.telemetry import metrics
 
 log = structlog.get_logger()
@@ -89,7 +89,7 @@ class CallGuard:
                 if may_wait and getattr(request, "wait", False):
                     places = self._admission.watching.enter(caller.user_id)
                     own_places.leave(caller.user_id)
-                if is_narrowed(caller):
+                if caller.is_narrowed:
                     call.caller = await self._confine(caller, request, method.name in ("Step", "Approve"))
                 reply = await respond(call, request)
                 return reply and reply.SerializeToString()

@@ -35,8 +35,9 @@ from waypost.runtime.projects import Projects
 from waypost.settings import Settings, StartupError, address
 from waypost.store.database import Database
 
-SERVICES = [it.handlers for it in (files, keys, materialize, notes, projects, schedules, tasks, workflows)]
-SERVICES.append(sessions.handlers | history.handlers | queues.handlers)
+# gRPC asks each service in this order for a call's handler, so the busiest come first.
+SERVICES = [sessions.handlers | history.handlers | queues.handlers]
+SERVICES += [it.handlers for it in (tasks, materialize, files, keys, notes, projects, schedules, workflows)]
 LIVENESS = "liveness"
 """The name in the health service that does not depend on Postgres."""
 _DRAIN_SECONDS = 10

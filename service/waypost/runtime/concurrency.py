@@ -65,12 +65,13 @@ class BatchWindow:
         self._alarm: asyncio.TimerHandle | None = None
         self._wanted, self._most, self._present = 2, 8, 0
 
-    def join(self, execution_id: UUID) -> asyncio.Future[None] | None:
-        """What to wait for, if anything. Call `leave` once the call is served."""
+    def join(self, execution_id: UUID | None) -> asyncio.Future[None] | None:
+        """What to wait for, if anything. Call `leave` once the call is served. A claim has no execution yet."""
         recent, now = self._recent, self._loop.time()
         is_alone = not self._present  # One caller that goes from execution to execution is no crowd.
         self._present += 1
-        recent.append((now, execution_id))
+        if execution_id:
+            recent.append((now, execution_id))
         if not self._group:
             if is_alone or len(recent) < _LOAD_CALLS or now - recent[-_LOAD_CALLS][0] > _LOAD_SECONDS:
                 return None

@@ -162,6 +162,14 @@ class Executor:
         finally:
             self._window.leave()
 
+    async def wait_for_company(self) -> None:
+        """For a claim. It goes on in a group with answers, since a pool's agents alternate between the two."""
+        try:
+            if company := self._window.join(None):
+                await company
+        finally:
+            self._window.leave()
+
     async def run_once(self, job: Job[None]) -> View:
         """If its request was carried out before, this shows the execution that it made or changed, as it is now."""
         try:
@@ -243,10 +251,10 @@ class Executor:
                 raise
             return None
         attempt.is_fenced = bool(transition.fences)
-        if transition.has_changes or job.drives:
+        if (has_changes := transition.has_changes) or job.drives:
             interpreter = Interpreter(transition)
             piece = await self._advance(interpreter, transition, copy, job, piece)
-            if transition.has_changes:
+            if has_changes or transition.has_changes:
                 due = interpreter.settle()
                 if copy.state.rest:
                     self._check_enough(job, copy)
@@ -361,7 +369,7 @@ class Executor:
             head.priority,
             transition.fences,
             view.claimed_step,
-            transition.limit_keys(),
+            () if changes.is_plain else transition.limit_keys(),
             attempt.is_hopeful,
             transition.closed,
             transition.spent(),

@@ -57,6 +57,8 @@ class Caller(Struct, frozen=True):
     key_id: UUID = FIRST_ID
     queues: tuple[str, ...] = ()
     workflows: tuple[str, ...] = ()
+    is_narrowed: bool = False
+    """It has queues or workflows, or is an approver's."""
     steps: Collection[str] | None = None
     """For one call: the only steps of its execution that the key may see."""
 
@@ -121,7 +123,8 @@ class Keys:
         key, user = found
         expires = key.expires.timestamp() if key.expires else None
         actor = key.name or str(key.id)
-        scope = (key.id, tuple(key.queues), tuple(key.workflows))
+        is_narrowed = bool(key.queues or key.workflows) or key.role == Role.APPROVER
+        scope = (key.id, tuple(key.queues), tuple(key.workflows), is_narrowed)
         trusted[secret] = Caller(
             key.user_id, user, _role(key), key.execution_id, key.branch, expires, secret, actor, *scope
         )

@@ -56,6 +56,7 @@ class Queues:
         if not (seconds == 0 or 1 <= seconds <= MAX_CLAIM_SECONDS):
             raise Refusal(Reason.INVALID_REQUEST, f"lease_seconds must be 1 to {MAX_CLAIM_SECONDS:,}")
         until = self._db.now() + wait
+        await self._executor.wait_for_company()
         while taken := await self._offers.take(caller, False, names, seconds or DEFAULT_CLAIM_SECONDS, until):
             leased, token = taken
             options = ViewOptions(past_locks=caller.role is Role.OWNER, step_ids=[leased.id])

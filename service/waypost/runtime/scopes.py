@@ -16,10 +16,6 @@ def claim_lost() -> Refusal:
     return Refusal(Reason.CLAIM_LOST, problem)
 
 
-def is_narrowed(caller: Caller) -> bool:
-    return bool(caller.workflows or caller.queues) or caller.role is Role.APPROVER
-
-
 def new_token(caller: Caller) -> str:
     """For a lease or a claim. It begins with a mark of the key that it is given to."""
     return _mark(caller) + secrets.token_hex(16)

@@ -17,7 +17,7 @@ from waypost.runtime.executor import Executor, Job
 from waypost.runtime.inputs import Paging, digest, read_name, read_object
 from waypost.runtime.keys import Caller
 from waypost.runtime.offers import Offers
-from waypost.runtime.scopes import is_narrowed, own_lease
+from waypost.runtime.scopes import own_lease
 from waypost.stages.registered import MAX_SECONDS, NAME, RegisteredStage, check_charges
 from waypost.store import executions, history, leases, waits, workflows
 from waypost.store.commits import Write
@@ -81,7 +81,7 @@ class Report(NamedTuple):
 
     @classmethod
     def of(cls, caller: Caller, text: str, result: TaskResult, size: int = 0) -> "Report":
-        lease = Lease.read(own_lease(caller, text) if is_narrowed(caller) else text)
+        lease = Lease.read(own_lease(caller, text) if caller.is_narrowed else text)
         try:
             check_charges(result.charges)
         except SourceError as problem:
