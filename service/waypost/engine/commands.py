@@ -60,8 +60,9 @@ def open_step(transition: Transition, step_id: str, *, or_signal: bool = False) 
 
 def answer(transition: Transition, frame: Frame, wait: Wait, value: Json) -> list[Violation]:
     violations = frame.node.violations(context_of(transition, frame), value)
-    attached = uploaded_for(transition, frame, wait)
+    attached = None
     if frame.node.attachments:
+        attached = uploaded_for(transition, frame, wait)
         violations = violations + [
             Violation("$", it, NextAction.ATTACH_FILES) for it in lacking_attachments(frame, attached)
         ]

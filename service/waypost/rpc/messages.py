@@ -133,7 +133,9 @@ def _fill_identity(message: pb.Execution, identity: Identity) -> None:
 def fill_step(message: pb.Step, step: StepView) -> None:
     shown = step.shown
     message.id, message.node_id, message.session_id = step.id, step.node_id, step.session_id
-    message.branch, message.kind, message.reminder = step.branch, KINDS[step.kind], step.reminder
+    message.kind = KINDS[step.kind]
+    if step.branch or step.reminder:
+        message.branch, message.reminder = step.branch, step.reminder
     message.directive, message.completion_condition = step.directive, shown.completion_condition
     message.input_schema_json = shown.input_schema
     for node_id, hint in step.teleports.items():

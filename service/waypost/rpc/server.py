@@ -7,10 +7,12 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from waypost.definition.policy import parse_ceiling
 from waypost.languages.faults import SourceError
@@ -124,8 +126,11 @@ async def running_service(
         server.add_generic_rpc_handlers(list(map(guard.guard, SERVICES)))
         services = [it.service.full_name for it in SERVICES]
         readiness = Readiness(db, ["", *services])
-        health_pb2_grpc.add_HealthServicer_to_server(readiness.checks, server)
-        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        reflecting = reflection.aio.ReflectionServicer([*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        health_pb2_grpc.add_HealthServicer_to_server(readiness.checks, _generic_only(server))
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
+            reflecting, _generic_only(server)
+        )
         port = _listen(server, settings)
         await server.start()
         reporter = asyncio.create_task(readiness.keep_telling())
@@ -147,6 +152,14 @@ def new_server(options: Sequence[tuple[str, int]] = ()) -> grpc.aio.Server:
             with suppress(OSError):  # A sandbox may forbid it.
                 os.sched_setscheduler(poller.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
     return server
+
+
+def _generic_only(server: grpc.aio.Server) -> Any:
+    """Generated code adds each method as a generic one, and also registers it. For every call that it accepts, gRPC
+    goes through all the registered methods, so this stand-in for the server registers none."""
+    return SimpleNamespace(
+        add_generic_rpc_handlers=server.add_generic_rpc_handlers, add_registered_method_handlers=lambda *_: None
+    )
 
 
 def _listen(server: grpc.aio.Server, settings: Settings) -> int:

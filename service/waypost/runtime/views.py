@@ -33,6 +33,7 @@ _STEP_BYTES = 3 * MIB
 _NOTIFICATION_BYTES = 512 * KIB
 _RESULT_BYTES = MIB
 _NAMES_SHOWN = 100
+_SEE_ONLY_STEPS = frozenset({Role.BOUND, Role.POOLED, Role.APPROVER, Role.SIGNAL})
 _RENDER_SECONDS = 0.1
 """A page of steps that are costly to render ends early too."""
 
@@ -77,6 +78,10 @@ class View(Struct):
     warnings: Sequence[str]
     failure: Failure | None
     branch_idle: bool
+    title: str = ""
+    priority: int = 0
+    is_moving: bool = False
+    """Some automatic node can run now."""
     steps: list[StepView] = []
     grants: list[Grant] = []
     total_steps: int = 0
@@ -88,13 +93,9 @@ class View(Struct):
     result_omitted: bool = False
     meters: str = ""
     waiting: Sequence[Waiting] = ()
-    priority: int = 0
     claimed_step: str = ""
     awaited_signals: Sequence[str] = ()
     closing: Status | None = None
-    title: str = ""
-    is_moving: bool = False
-    """Some automatic node can run now."""
     write: Write | None = None
     """What was committed, for a job with a bid."""
 
@@ -129,9 +130,12 @@ def look(transition: Transition, identity: Identity, options: ViewOptions, grant
         tuple(head.warnings),
         head.failure,
         idle,
+        head.title,
+        head.priority,
+        bool(state.ready),
     )
-    view.priority, view.claimed_step = head.priority, transition.claimed_step() if transition.fences else ""
-    view.title, view.is_moving = head.title, bool(state.ready)
+    if transition.fences:
+        view.claimed_step = transition.claimed_step()
     if state.listeners or head.closing:
         view.awaited_signals, view.closing = sorted(state.listeners)[:_NAMES_SHOWN], head.closing
     if (state.open or options.step_ids) and options.steps:
@@ -205,7 +209,7 @@ def _step(state: State, frame: Frame, wait: Wait, shown: RenderedStep) -> StepVi
         shown.directive,
         shown,
         state.workflow.root.reminder or frame.place.graph.reminder,
-        {} if wait.kind is WaitKind.SIGNAL else teleports.known(state, frame),
+        {} if frame.node.signals else teleports.known(state, frame),
         wait.due,
         wait.queue,
         frame.node.attachments,
@@ -234,7 +238,7 @@ def _add_result(view: View, state: State) -> None:
 
 def redacted(caller: Caller, view: View) -> View:
     """A key that is given only some steps sees those and the status. The rest may hold what others answered."""
-    if caller.role not in (Role.BOUND, Role.POOLED, Role.APPROVER, Role.SIGNAL):
+    if caller.role not in _SEE_ONLY_STEPS:
         return view
     return structs.replace(
         view,
@@ -257,5 +261,6 @@ def redacted(caller: Caller, view: View) -> View:
 
 
 def options_for(caller: Caller, branch: str = "", after: StepKey | None = None, *, grants: bool = True) -> ViewOptions:
-    is_owner, may_fetch = caller.role is Role.OWNER, grants and caller.role is not Role.APPROVER
-    return ViewOptions(own_branch(caller, branch), after, may_fetch, past_locks=is_owner, step_ids=caller.steps)
+    is_owner = caller.role is Role.OWNER
+    may_fetch = grants and (is_owner or caller.role is not Role.APPROVER)
+    return ViewOptions(own_branch(caller, branch), after, may_fetch, True, is_owner, caller.steps)

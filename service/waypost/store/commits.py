@@ -99,7 +99,7 @@ def _execution(write: Write) -> tuple[Any, ...]:
     changes = write.changes
     touched = _array_text(changes.frames) if changes.frames else None
     head = (write.identity.id, write.base_nonce, changes.sequence, write.nonce, write.version_id, write.status)
-    listed = (write.due, write.note.encode() or None, write.has_frames, write.waits_for, write.error_name)
+    listed = (write.due, write.note.encode() or None, write.has_frames or None, write.waits_for, write.error_name)
     entry = (it.key, it.branch or None, it.body) if changes.history and (it := changes.history[0]) else _NO_ENTRY
     return (*head, *listed, changes.top, changes.events, touched, write.actor, *entry)
 
@@ -152,7 +152,8 @@ _UPDATE = _Clause(
     """moved as (
     update executions e set sequence = r.sequence, nonce = r.nonce, version_id = r.version_id,
         status = r.status::execution_status, due_at = to_timestamp(r.due),
-        note = coalesce(r.note, ''), has_frames = r.has_frames, waits_for = r.waits_for, error_name = r.error_name,
+        note = coalesce(r.note, ''), has_frames = r.has_frames is true,
+        waits_for = r.waits_for, error_name = r.error_name,
         state = r.state, updated_at = now()
     from {rows}, lateral (select id from executions where id = r.id and nonce = r.base_nonce
                           for no key update skip locked) locked
@@ -185,8 +186,8 @@ _INSERT = _Clause(
     inserted as (
     insert into executions (id, user_id, sequence, nonce, version_id, due_at, project_id, has_frames, waits_for,
                             error_name, status, workflow, labels, note, state, key, traceparent, created_at)
-    select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_frames, waits_for, error_name,
-           status::execution_status, workflow, pairs, coalesce(note, ''), state, business_key, traceparent,
+    select id, user_id, sequence, nonce, version_id, to_timestamp(due), project_id, has_frames is true, waits_for,
+           error_name, status::execution_status, workflow, pairs, coalesce(note, ''), state, business_key, traceparent,
            near_id(id, now())
     from moved), labelled as (
     insert into execution_labels select user_id, unnest(pairs), id from moved)"""
@@ -347,9 +348,9 @@ def _statement(clauses: tuple[tuple[_Clause, bool], ...], has_bids: bool) -> str
     return f"with {', '.join(texts)} select nonce, null from moved{leases}"
 
 
-def _arrays(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """A column of nulls is passed empty, which costs nothing to encode. Postgres pads it to the length of the rest."""
-    return [() if it[0] is None and it.count(None) == len(it) else it for it in zip(*rows, strict=True)]
+def _arrays(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...] | None]:
+    """A column of nulls is passed as no array, which costs nothing to encode. Postgres pads it with nulls."""
+    return [None if it[0] is None and it.count(None) == len(it) else it for it in zip(*rows, strict=True)]
 
 
 async def _store(db: Queryable, writes: Sequence[Write]) -> list[Conflict | None]:
