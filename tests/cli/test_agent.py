@@ -134,6 +134,14 @@ async def test_a_signal_stops_the_group_and_releases_the_claim(client, agent, pi
     assert await asyncio.wait_for(client.claims.take("q"), 5)
 
 
+async def test_a_command_is_guarded_from_its_first_instant(client, agent, pipe):
+    await start(client, ask())
+    script = 'exec 3>"$OUT/alive"; echo began >&3; kill -s KILL $PPID; sleep 600'
+    async with agent("--", "sh", "-c", script):
+        await eventually(pipe)
+        await eventually(lambda: pipe() == b"", 5)
+
+
 async def test_the_command_does_not_outlive_a_killed_agent(client, agent, pipe):
     await start(client, ask())
     async with agent("--", "sh", "-c", LINGERING, "sh", "") as process:

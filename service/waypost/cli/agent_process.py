@@ -15,23 +15,26 @@ _STOP_SECONDS = 5.0
 _KEPT_BYTES = 2 << 20
 # It reads the id of a process group, and kills that group once its input closes.
 _GUARD = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"'
+# It gives the guard its own id and then becomes the command, so the command never runs unguarded. It begins with the
+# guard's pipe as its input, and takes the prompt's file instead. The arguments are passed on, and never interpreted.
+_LAUNCH = 'echo $$ >&0; exec "$@" <"$0"'
 
 
 async def run_command(arguments: Sequence[str], folder: Path, environment: Mapping[str, str], prompt: str) -> str:
     """The end of what it printed. Raises TryFailed unless it exits with 0."""
     # Files in place of pipes, which a command need not read and a child that it leaves would hold open.
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as printed:
+    with tempfile.NamedTemporaryFile() as given, tempfile.TemporaryFile() as printed:
         given.write(prompt.encode())
-        given.seek(0)
+        given.flush()
+        launch = ("/bin/sh", "-c", _LAUNCH, given.name, *arguments)
         async with _guard() as guard:
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *arguments, stdin=given, stdout=printed, cwd=folder, env=environment, start_new_session=True
+                    *launch, stdin=guard, stdout=printed, cwd=folder, env=environment, start_new_session=True
                 )
             except OSError as error:
                 raise TryFailed(f"the command could not be started: {error}") from None
             try:
-                os.write(guard, b"%d\n" % process.pid)
                 code = await process.wait()
             finally:
                 await _stop_group(process)
