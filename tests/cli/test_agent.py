@@ -34,7 +34,7 @@ async def agent(user, tmp_path):
     @asynccontextmanager
     async def running(*arguments):
         env = {"WAYPOST_ADDRESS": user.server.grpc_address, "WAYPOST_KEY": key, "COPY": f"Bearer {key}"}
-        env |= {"OUT": str(tmp_path), "TMPDIR": str(tmp_path / "tmp")}
+        env |= {"OUT": str(tmp_path), "TMPDIR": str(tmp_path / "tmp"), "npm_config_@scope:name": "kept"}
         command = (WAYPOST, "agent", "--queue", "q", *arguments)
         process = await asyncio.create_subprocess_exec(*command, env=os.environ | env, cwd=tmp_path)
         try:
@@ -72,6 +72,20 @@ async def test_the_command_gets_the_step_as_text_and_never_the_key(client, agent
     assert f"WAYPOST_EXECUTION_ID={execution.id}" in (tmp_path / "env").read_text()
     assert [it for it in tmp_path.rglob("*") if it.is_file() and agent.key in it.read_text()] == []
     assert (process.returncode, (tmp_path / "ran").exists(), list((tmp_path / "tmp").iterdir())) == (0, False, [])
+
+
+async def test_the_command_gets_a_variable_that_no_shell_could_name(client, agent):
+    script = """import json, os; print(json.dumps({"n": len(os.environ["npm_config_@scope:name"])}))"""
+    execution = await start(client, ask())
+    async with agent("--", sys.executable, "-c", script):
+        assert (await stopped(client, execution)).artifacts == {"ask": {"n": 4}}
+
+
+async def test_a_broken_pipe_ends_a_program_of_the_command(client, agent):
+    script = """sh -c 'kill -s PIPE $$'; printf '{"n": %d}' $?"""
+    execution = await start(client, ask())
+    async with agent("--", "sh", "-c", script):
+        assert (await stopped(client, execution)).artifacts == {"ask": {"n": 128 + signal.SIGPIPE}}
 
 
 async def test_failures_go_back_to_the_command_and_its_files_are_attached(client, agent, tmp_path):

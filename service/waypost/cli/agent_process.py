@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from waypost.cli import agent_launcher
 from waypost.client import TryFailed
 
 _STOP_SECONDS = 5.0
@@ -15,9 +17,7 @@ _STOP_SECONDS = 5.0
 _KEPT_BYTES = 2 << 20
 # It reads the id of a process group, and kills that group once its input closes.
 _GUARD = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"'
-# It gives the guard its own id and then becomes the command, so the command never runs unguarded. It begins with the
-# guard's pipe as its input, and takes the prompt's file instead. The arguments are passed on, and never interpreted.
-_LAUNCH = 'echo $$ >&0; exec "$@" <"$0"'
+_LAUNCH = (sys.executable, "-I", "-S", agent_launcher.__file__)
 
 
 async def run_command(arguments: Sequence[str], folder: Path, environment: Mapping[str, str], prompt: str) -> str:
@@ -26,7 +26,7 @@ async def run_command(arguments: Sequence[str], folder: Path, environment: Mappi
     with tempfile.NamedTemporaryFile() as given, tempfile.TemporaryFile() as printed:
         given.write(prompt.encode())
         given.flush()
-        launch = ("/bin/sh", "-c", _LAUNCH, given.name, *arguments)
+        launch = (*_LAUNCH, given.name, *arguments)
         async with _guard() as guard:
             try:
                 process = await asyncio.create_subprocess_exec(
