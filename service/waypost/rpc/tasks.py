@@ -10,7 +10,7 @@ from waypost.rpc import messages
 from waypost.rpc.calls import OWNERS, WORKERS, Call, Handlers
 from waypost.rpc.queues import one_name
 from waypost.runtime.inputs import read_id
-from waypost.runtime.tasks import Assignment
+from waypost.runtime.tasks import LeasedTask
 from waypost.runtime.work import Receipt, Request, Result
 from waypost.stages.contract import Argument, Contract
 from waypost.stages.registered import Limits, RegisteredStage, check_charges, with_defaults
@@ -95,10 +95,10 @@ async def delete_stage(call: Call, it: pb.DeleteStageRequest) -> pb.DeleteStageR
 
 @handlers.serve("PollTask", WORKERS)
 async def poll_task(call: Call, it: pb.PollTaskRequest) -> pb.PollTaskResponse:
-    assignment = await call.runtime.tasks.poll(call.caller, it.stages, call.patience())
+    leased = await call.runtime.tasks.poll(call.caller, it.stages, call.patience())
     reply = pb.PollTaskResponse()
-    if assignment:
-        _fill_task(call, reply.task, assignment)
+    if leased:
+        _fill_task(call, reply.task, leased)
     return reply
 
 
@@ -115,14 +115,14 @@ async def work(call: Call, first: pb.WorkRequest) -> AsyncIterator[pb.WorkRespon
 
     stream = call.runtime.work(call.caller, first.stages, requests())
     try:
-        async for assignments, receipts in stream.news():
+        async for leased, receipts in stream.news():
             reply, size = pb.WorkResponse(), 0
-            items: list[Receipt | Assignment] = [*receipts, *assignments]
+            items: list[Receipt | LeasedTask] = [*receipts, *leased]
             for item in items:
                 if size > _MESSAGE_BYTES:
                     yield reply
                     reply, size = pb.WorkResponse(), 0
-                if isinstance(item, Assignment):
+                if isinstance(item, LeasedTask):
                     _fill_task(call, task := reply.tasks.add(), item)
                     size += task.ByteSize()
                 elif refusal := item.refusal:
@@ -138,12 +138,12 @@ async def work(call: Call, first: pb.WorkRequest) -> AsyncIterator[pb.WorkRespon
         await stream.close()
 
 
-def _fill_task(call: Call, message: pb.Task, assignment: Assignment) -> None:
-    lease, task = assignment.lease, assignment.task
+def _fill_task(call: Call, message: pb.Task, leased: LeasedTask) -> None:
+    lease, task = leased.lease, leased.task
     message.execution_id = execution_id = str(task.execution_id)
     message.key = key = f"{execution_id}.{lease.task_id}"
-    message.lease, message.stage, message.node_id = f"{key}.{lease.token}", task.queue, assignment.node_id
-    message.arguments_json, message.delivery, message.attempt = assignment.arguments, task.delivery, task.attempt
+    message.lease, message.stage, message.node_id = f"{key}.{lease.token}", task.queue, leased.node_id
+    message.arguments_json, message.delivery, message.attempt = leased.arguments, task.delivery, task.attempt
     message.lease_seconds, message.timeout_seconds = task.lease_seconds, task.timeout_seconds
     message.workflow = task.workflow
     if task.traceparent:

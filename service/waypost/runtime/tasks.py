@@ -50,7 +50,7 @@ class Lease(NamedTuple):
         raise Refusal(Reason.INVALID_REQUEST, "lease must be as it came with the task")
 
 
-class Assignment(NamedTuple):
+class LeasedTask(NamedTuple):
     """A task as one worker gets it."""
 
     lease: Lease
@@ -59,7 +59,7 @@ class Assignment(NamedTuple):
     arguments: str
 
     @classmethod
-    def of(cls, task: Leased, token: str) -> "Assignment":
+    def of(cls, task: Leased, token: str) -> "LeasedTask":
         node_id, arguments = _decode_body(task.body)
         return cls(Lease(task.execution_id, task.id, token), task, node_id, bytes(arguments).decode())
 
@@ -117,9 +117,9 @@ class Tasks:
     async def delete_stage(self, caller: Caller, name: str) -> None:
         await workflows.delete_stage(self._db, caller.user_id, read_name("name", name))
 
-    async def poll(self, caller: Caller, stages: Sequence[str], seconds: float) -> Assignment | None:
+    async def poll(self, caller: Caller, stages: Sequence[str], seconds: float) -> LeasedTask | None:
         taken = await self._offers.take(caller, True, read_stages(stages), None, self._db.now() + seconds)
-        return Assignment.of(*taken) if taken else None
+        return LeasedTask.of(*taken) if taken else None
 
     async def heartbeat(self, caller: Caller, text: str) -> str | None:
         """Why the work is no longer wanted, if it is not."""
@@ -152,7 +152,7 @@ class Tasks:
 
     async def complete_together(
         self, caller: Caller, reports: Sequence[Report], bid: Bid
-    ) -> tuple[Sequence[bool | Refusal], list[Assignment], bool]:
+    ) -> tuple[Sequence[bool | Refusal], list[LeasedTask], bool]:
         """Results of one execution, in one commit if they all can be. Gives what `complete` would for each, the tasks
         that the commit leased to the bid, and whether it opened any."""
 
@@ -240,8 +240,8 @@ def _report_all(reports: Sequence[Report], transition: Transition) -> None:
         _report(it.lease.task_id, it.lease.token, it.digest, it.result, transition)
 
 
-def _handed(write: Write, bid: Bid) -> list[Assignment]:
-    assignments, identity = [], write.identity
+def _handed(write: Write, bid: Bid) -> list[LeasedTask]:
+    leased, identity = [], write.identity
     labels = to_pairs(identity.labels)
     for id in write.handed if write.was_handed else ():
         it = write.changes.opened_waits[id]
@@ -250,8 +250,8 @@ def _handed(write: Write, bid: Bid) -> list[Assignment]:
         task = Leased(
             identity.id, id, it.queue, b"", *terms, identity.workflow, labels, write.nonce, identity.traceparent
         )
-        assignments.append(Assignment(Lease(identity.id, id, bid.token), task, it.node, bytes(it.arguments).decode()))
-    return assignments
+        leased.append(LeasedTask(Lease(identity.id, id, bid.token), task, it.node, bytes(it.arguments).decode()))
+    return leased
 
 
 def _lease_lost() -> Refusal:

@@ -14,7 +14,7 @@ from waypost.errors import Reason, Refusal
 from waypost.languages.values import MIB
 from waypost.runtime.keys import Caller
 from waypost.runtime.offers import Offers
-from waypost.runtime.tasks import Assignment, Report, Tasks, read_stages
+from waypost.runtime.tasks import LeasedTask, Report, Tasks, read_stages
 
 MAX_ROOM = 10_000
 _TAKEN_AT_ONCE = 128
@@ -55,7 +55,7 @@ class Work:
         self._replied = monotonic()
         self._has_successors = True
         """The last result opened a task. If not, room is better spent on the backlog at once."""
-        self._assignments: list[Assignment] = []
+        self._leased: list[LeasedTask] = []
         self._receipts: list[Receipt] = []
         self._has_room, self._has_news, self._may_read = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._jobs: set[asyncio.Task[None]] = set()
@@ -120,11 +120,11 @@ class Work:
         for job in filter(None, (self._waiting, *self._listening)):
             job.cancel()
 
-    async def news(self) -> AsyncIterator[tuple[list[Assignment], list[Receipt]]]:
+    async def news(self) -> AsyncIterator[tuple[list[LeasedTask], list[Receipt]]]:
         while self._jobs or self._has_news.is_set():
             await self._has_news.wait()
             self._has_news.clear()
-            news, self._assignments, self._receipts = (self._assignments, self._receipts), [], []
+            news, self._leased, self._receipts = (self._leased, self._receipts), [], []
             self._may_read.set()
             if self._room:
                 self._has_room.set()
@@ -159,7 +159,7 @@ class Work:
             self._receipts.append(
                 Receipt(report.text, refusal=outcome) if isinstance(outcome, Refusal) else Receipt(report.text, outcome)
             )
-        self._assignments += handed
+        self._leased += handed
         self._add_room(room - len(handed))
         self._uncommitted -= size
         self._has_news.set()
@@ -170,7 +170,7 @@ class Work:
             await self._offers.check_key(self._caller)
             if self._is_ending:
                 return
-            if not self._room or len(self._assignments) >= _TAKEN_AT_ONCE:  # The worker must read those first.
+            if not self._room or len(self._leased) >= _TAKEN_AT_ONCE:  # The worker must read those first.
                 self._has_room.clear()
                 await self._has_room.wait()
                 continue
@@ -178,7 +178,7 @@ class Work:
             before = self._offers.announced(self._pool)
             if taken := await self._offers.submit(bid):
                 self._room -= len(taken)
-                self._assignments += [Assignment.of(task, bid.token) for task in taken]
+                self._leased += [LeasedTask.of(task, bid.token) for task in taken]
                 self._has_news.set()
             if len(taken) < bid.count and not self._is_ending and before == self._offers.announced(self._pool):
                 # In a task of its own, so that `_end` can stop the wait and never a lease that is being taken.
