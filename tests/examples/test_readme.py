@@ -28,7 +28,7 @@ def block(language, number=0, page=README):
     return blocks(language, page)[number]
 
 
-SET_UP = block("sh", 1)
+SET_UP = block("sh")
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def unstamped(text):
 
 
 async def test_an_agent_gets_its_files_and_leaves_the_history_that_the_readme_shows(newcomer, tmp_path):
-    printed = await newcomer(f"{SET_UP}cd '{tmp_path}'\n{block('sh', 2)}", terminal=True)
+    printed = await newcomer(f"{SET_UP}cd '{tmp_path}'\n{block('sh', 1)}", terminal=True)
     assert unstamped(block("text")) in unstamped(printed)
     assert (tmp_path / "work/checklist.md").read_bytes() == (ROOT / "examples/review/checklist.md").read_bytes()
     assert block("yaml") == (ROOT / "examples/review/workflow.yaml").read_text()
