@@ -75,7 +75,7 @@ class Interpreter:
     def _take_turn(self, frame: Frame, until: float) -> None:
         """Run the first ready frame until it waits, ends or gives way."""
         transition, state, clock, ticket = self._transition, self._state, self._clock, frame.ticket
-        head = state.head
+        head, is_observed = state.head, self._is_observed
         state.changed[frame.id] = frame
         while True:
             if (phase := frame.phase) is LEAVE:
@@ -86,11 +86,11 @@ class Interpreter:
             node = frame.node
             try:
                 if phase is ENTER:
-                    head.node_visits += 1
-                    if head.node_visits > self._max_visits:
-                        raise Exceeded("steps", self._max_visits, head.node_visits)
+                    head.node_visits = visits = head.node_visits + 1
+                    if visits > self._max_visits:
+                        raise Exceeded("steps", self._max_visits, visits)
                     frame.phase = RUN
-                    if self._is_observed and debugger.holds(transition, frame):
+                    if is_observed and debugger.holds(transition, frame):
                         return
                 context = Context(transition, frame, frame.vars.values, frame.place)
                 target = node.resume(context) if phase is RESUME else node.run(context)
@@ -99,7 +99,7 @@ class Interpreter:
                 return
             if target is PARKED:
                 return
-            if self._is_observed:
+            if is_observed:
                 self._observe(frame)
             if type(target) is Ending:
                 self._end(state.frames[frame.place.session], frame, target)

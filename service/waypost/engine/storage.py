@@ -208,7 +208,8 @@ def _visit_row(visit: Visit) -> VisitRow:
 
 def _record(transition: Transition, frame: Frame, changes: Changes) -> FrameRecord:
     record = transition.recorder.record(frame)
-    _replace_rows(transition, frame, _stored(frame), changes)
+    if (now := _stored(frame)) is not frame.stored:
+        _replace_rows(transition, frame, now, changes)
     return record
 
 

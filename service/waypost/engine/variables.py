@@ -85,10 +85,12 @@ class Variables(msgspec.Struct, eq=False, gc=False):
                 value = value[len(old) :]
             else:
                 size -= len(encode(values[name]))
-            length = len(text := encode(value))
-            if length > _MAY_BE_DEEP and is_too_deep(value, text.count(b"[") + text.count(b"{")):
+            size += (length := len(text := encode(value)))
+            if length <= _MAY_BE_DEEP:
+                continue
+            if is_too_deep(value, text.count(b"[") + text.count(b"{")):
                 raise Fault("LimitError", f"'{shorten(name)}' would be nested more than {MAX_NESTING} levels deep")
-            if (size := size + length) > _FAR_TOO_LARGE:
+            if size > _FAR_TOO_LARGE:
                 break  # Already refused: do not encode a thousand more copies of one large value.
         if (
             size > limit

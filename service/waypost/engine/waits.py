@@ -36,7 +36,7 @@ AWAITED_BITS: Final = {Awaited.AGENT: 1, Awaited.PERSON: 2, Awaited.WORKER: 4, A
 STEP_BITS: Final = AWAITED_BITS[Awaited.AGENT] | AWAITED_BITS[Awaited.PERSON]
 
 
-class Traits(NamedTuple):
+class Traits(Struct, frozen=True):
     awaits: Awaited
     is_step: bool = False
     """A caller sees it and answers it. The time that it is open does not count against the budget."""

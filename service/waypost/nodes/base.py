@@ -64,7 +64,7 @@ class WorkflowNode(Node, Generic[_Fields]):
 
     def __init__(self, fields: _Fields, compiler: NodeCompiler) -> None:
         self.id, self.type, self.edges = fields.id, fields.type, []
-        self.expose = list(fields.expose.items())
+        self.expose = tuple(fields.expose.items())
         self.checks = compiler.parent.graph.checks
         self.writes_merge = not self.pipeline
         self.never_taken: set[str] = set()

@@ -13,14 +13,15 @@ OutputsField = dict[str, str] | list[str]
 
 
 class Outputs:
+    __slots__ = ("node_id", "pairs")
+
     def __init__(self, pairs: OutputsField, known: Collection[str] | None, compiler: NodeCompiler) -> None:
         """`known` names the fields that there are, or is None if there may be any."""
         self.node_id = compiler.node_id
-        self.pairs: list[tuple[str, str, Expression | None]] = []
-        """Variable, and the field or the expression that it comes from."""
+        compiled: list[tuple[str, str, Expression | None]] = []
         for key, value in paired(pairs).items():
             if key.endswith(COMPUTED):
-                self.pairs.append((key.removesuffix(COMPUTED), "", compiler.cel(f"outputs.{key}", value, "output")))
+                compiled.append((key.removesuffix(COMPUTED), "", compiler.cel(f"outputs.{key}", value, "output")))
                 compiler.binds("outputs", [key.removesuffix(COMPUTED)], identifiers=True)
                 continue
             if known is not None and key not in known:
@@ -29,8 +30,10 @@ class Outputs:
                 )
             elif known is None and not key.isidentifier():
                 compiler.error(f"outputs.{key}", f"{shorten(key)!r} is not a field name: use letters, digits and '_'")
-            self.pairs.append((value, key, None))
+            compiled.append((value, key, None))
             compiler.binds("outputs", [value])
+        self.pairs = tuple(compiled)
+        """Variable, and the field or the expression that it comes from."""
 
     def resolve(self, output: dict[str, Json], variables: dict[str, Json], needs_all: bool = True) -> dict[str, Json]:
         writes, allowance = {}, None

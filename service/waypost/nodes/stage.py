@@ -1,5 +1,7 @@
 """`stage`: runs a built-in stage at once, or opens a task for a backend worker."""
 
+from collections.abc import Collection
+from functools import lru_cache
 from hashlib import blake2b
 
 from msgspec import Raw, Struct
@@ -39,8 +41,8 @@ class Stage(WorkflowNode[StageFields]):
     wait_kind = WaitKind.TASK
 
     def compile(self, fields: StageFields, compiler: NodeCompiler) -> None:
-        self.named = {"stage": fields.stage}
-        self.consume = dict.fromkeys(fields.consume)
+        self.named = _named(fields.stage)
+        self.consume: Collection[str] = dict.fromkeys(fields.consume) or ()
         self.registered = compiler.parent.stage(fields.stage, compiler)
         self.builtin = BUILTIN.get(fields.stage)
         known = self.builtin or self.registered
@@ -78,7 +80,7 @@ class Stage(WorkflowNode[StageFields]):
                 if not self.contract.open_arguments and name not in self.contract.arguments:
                     hint = compiler.parent.hint(name, self.contract.arguments)
                     compiler.warn(field, f"{self.contract.name} has no argument {shorten(name)!r}{hint}")
-        self.computed, self.copied = list(computed.items()), list(copied.items())
+        self.computed, self.copied = tuple(computed.items()), tuple(copied.items())
         compiler.copies("arguments.vars", copied.values())
         if self.builtin:
             constants = {
@@ -228,6 +230,12 @@ class Stage(WorkflowNode[StageFields]):
             context.emit("stage_charged", self.named | {meter: whole(n) for meter, n in charges.items()})
         for meter, amount in charges.items():
             context.charge(meter, amount - reserved.get(meter, 0))
+
+
+@lru_cache(maxsize=256)
+def _named(stage: str) -> dict[str, Json]:
+    """The payload of a stage's events. Its nodes share one, since a long chain's time goes to fetching memory."""
+    return {"stage": stage}
 
 
 def _size(arguments: dict[str, Json]) -> int:

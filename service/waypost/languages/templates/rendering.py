@@ -101,13 +101,15 @@ class Rendering:
         return value
 
     def _write(self, parts: list[Part]) -> None:
-        self._steps -= 1
+        self._steps -= 1 + len(parts)
         for part in parts:
-            self._steps -= 1
             if isinstance(part, str):
                 self._pieces.append(part)
                 self._room -= len(part)
-            elif isinstance(part, Reference):
+                continue
+            if self._room < 0 or self._steps < 0:
+                break
+            if isinstance(part, Reference):
                 self._write_value(part)
             elif isinstance(part, Block):
                 self._write_block(part)
@@ -120,10 +122,8 @@ class Rendering:
             else:
                 self._steps -= 1
                 self._put(str(self._loops[-1][0]) if self._loops else "{{@index}}")
-            if self._room < 0:
-                raise TooLong
-            if self._steps < 0:
-                break
+        if self._room < 0:
+            raise TooLong
         if self._steps < 0:
             raise Fault(
                 "TemplateError",
@@ -139,7 +139,10 @@ class Rendering:
 
     def _write_value(self, tag: Reference) -> None:
         value = self.value(tag)
-        if type(value) is not str:
+        if type(value) is int:  # It has nothing to escape.
+            self._steps -= 1
+            self._put(str(value))
+        elif type(value) is not str:
             self._put_data(self._print(value, tag))
         elif tag.text in self._scope.fragments.names and (parts := self._fragment(tag, value)) is not None:
             self._in_fragment = True

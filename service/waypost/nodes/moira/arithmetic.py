@@ -191,9 +191,8 @@ def _index(name: str, variables: _Variables, assigned: _Variables) -> int:
 
 
 def _apply(sign: str, left: Json, right: Json) -> float:
-    for side in (left, right):
-        if type(side) in _KINDS:
-            raise _Failure(f"'{sign}' needs two numbers and was given {_KINDS[type(side)]}")
+    if type(left) in _KINDS or type(right) in _KINDS:
+        raise _Failure(f"'{sign}' needs two numbers and was given {_KINDS.get(type(left)) or _KINDS[type(right)]}")
     if sign == "/" and right == 0:
         raise _Failure("division by zero")
     result: float = _OPERATIONS[sign](float(left), float(right))
