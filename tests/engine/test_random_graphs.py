@@ -136,7 +136,7 @@ class Followed(Machine):
 
     def lose_a_commit(self):
         state, later = self.follower, self.now + self.rng.choice([0, 3])
-        run = Transition(state, Environment(lambda: later, 2))
+        run = Transition.of(state, Environment(lambda: later, 2))
         if state.status == "failed":
             commands.resume(run, "", owner=True)
         elif state.open:

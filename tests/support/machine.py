@@ -92,7 +92,7 @@ class Machine(LocalExecution):
     def fork(self, wait_id):
         source, fork = self.loaded(), copy.copy(self)
         closed = None if wait_id in source.waits else self.recall(wait_id)
-        recalled = rewinding.recall_for_fork(Transition(source, Environment(lambda: self.now, 0)), wait_id, closed)
+        recalled = rewinding.recall_for_fork(Transition.of(source, Environment(lambda: self.now, 0)), wait_id, closed)
         fork.state = State(ID, "ann", source.workflow, DEFAULT_CEILING)
         fork.state.callees, fork.state.head.frames = source.callees, source.head.frames
         fork.stored_frames, fork.pages, fork.history, fork.visits = {}, {}, {}, {}

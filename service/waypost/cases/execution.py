@@ -65,7 +65,7 @@ class LocalExecution:
         self.now = max(self.now, end)
 
     def begin(self) -> Transition:
-        return Transition(self.state, Environment(lambda: self.now, 1))
+        return Transition.of(self.state, Environment(lambda: self.now, 1))
 
     def advance(self, transition: Transition) -> bool:
         return Interpreter(transition).advance(self.slice_end)

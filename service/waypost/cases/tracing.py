@@ -47,7 +47,9 @@ class TracedExecution(LocalExecution):
     def begin(self) -> Transition:
         if self.now > _BEGINNING + 10 * MAX_SECONDS:  # Much later, a deadline would be no date.
             raise Halted("the run has passed a test's limit of 1,000 years; is it in a loop that never ends?")
-        return _TracedTransition(self)
+        transition = _TracedTransition.of(self.state, Environment(lambda: self.now, 1))
+        transition.execution = self
+        return transition
 
     def advance(self, transition: Transition) -> bool:
         debugger.attach(self.state)  # A cancel detaches it.
@@ -81,20 +83,19 @@ class TracedExecution(LocalExecution):
 
 
 class _TracedTransition(Transition):
-    def __init__(self, execution: TracedExecution) -> None:
-        super().__init__(execution.state, Environment(lambda: execution.now, 1))
-        self._execution = execution
+    execution: TracedExecution | None = None
 
     def emit(self, type: str, frame: Frame, payload: Json = None) -> None:
+        assert self.execution
         if type == "node_enter":
-            self._execution.entered(frame, payload["vars"])
+            self.execution.entered(frame, payload["vars"])
         elif type == "node_retry":
-            self._execution.attempted()
+            self.execution.attempted()
         if type not in debugger.NOTICES:
             super().emit(type, frame, payload or {})
 
     def move(self, frame: Frame, target: str | None, is_exit: bool = True) -> None:
         # A new child is moved to its first node before it joins the tree.
-        if target and is_exit and frame.id in self.state.frames:
-            self._execution.moved(frame.node, target)
+        if self.execution and target and is_exit and frame.id in self.state.frames:
+            self.execution.moved(frame.node, target)
         super().move(frame, target, is_exit)

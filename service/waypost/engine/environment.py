@@ -74,20 +74,17 @@ class MissingInput(Exception):
         self.question = question
 
 
-class Environment:
+class Environment(Struct):
     """The outside, for the time of one commit."""
 
-    __slots__ = ("actor", "answers", "clock", "grant_fault", "nonce")
-
-    def __init__(self, clock: Callable[[], float], nonce: int, actor: str = "", grant_fault: str = "") -> None:
-        self.actor = actor
-        """The name of the key that made the call; empty for work that nobody called for."""
-        self.clock = clock
-        self.nonce = nonce
-        """Random: it tells this commit from any other at the same place in the journal."""
-        self.grant_fault = grant_fault
-        """Why a grant could not be stored, on the attempt that follows such a failure."""
-        self.answers: dict[Question[Any], Any] = {}
+    clock: Callable[[], float]
+    nonce: int
+    """Random: it tells this commit from any other at the same place in the journal."""
+    actor: str = ""
+    """The name of the key that made the call; empty for work that nobody called for."""
+    grant_fault: str = ""
+    """Why a grant could not be stored, on the attempt that follows such a failure."""
+    answers: dict[Question[Any], Any] = {}
 
     def ask(self, question: Question[_Answer]) -> _Answer:
         if question not in self.answers:

@@ -27,11 +27,12 @@ Event: TypeAlias = tuple[str, Origin, str, Json] | tuple[str]
 """Type, origin, node id, and a payload that encodes as an object. A type alone repeats the rest of the event before."""
 
 
-class EventLog:
-    def __init__(self, last_sequence: int) -> None:
-        self.pending: list[Event] = []
-        """The events that are not yet encoded."""
-        self._encoded, self._encoded_up_to = bytearray(), last_sequence
+class EventLog(Struct):
+    _encoded_up_to: int
+    """The sequence of the last event that is encoded, or that an earlier commit has stored."""
+    _encoded: bytearray = bytearray()
+    pending: list[Event] = []
+    """The events that are not yet encoded."""
 
     @property
     def sequence(self) -> int:

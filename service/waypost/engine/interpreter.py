@@ -63,8 +63,10 @@ class Interpreter:
             self._unqueue()
         if events.sequence == state.sequence:
             self._transition.emit_for_root("checkpoint")  # A commit is named by its last event.
-        now, is_working = self._clock(), bool(state.ready or state.working)
+        now, is_working = self._clock(), state.ready or state.working
         head.worked, head.working_since = max(now - self._transition.budget_start, 0), now if is_working else 0
+        if not (is_working or state.timers):
+            return None
         due = min(
             now if state.ready else math.inf,
             state.timers[0][0] if state.timers else math.inf,

@@ -5,7 +5,7 @@ long as its pages are kept. The history is made of such records: one of each fra
 of each visit around it. A visit's frame does not change while its children run, so it is recorded once, at its end.
 """
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from waypost.engine.frames import LEAVE, ROOT, Frame
 from waypost.engine.records import FrameRecord, LogRecord, Point, Visit, page_keys
@@ -20,17 +20,14 @@ _SLACK_BYTES = 64 * KIB
 _EMPTY_PAGE = encode(Page({}))
 
 
-class Recorder:
+class Recorder(Struct):
     """It belongs to one transition, and gathers the pages and the visits that the commit must write."""
 
-    __slots__ = ("_before_merge", "_state", "pages", "pinned_logs", "visits")
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self.pages: dict[int, bytes | None] = {}
-        self.pinned_logs: set[int] = set()
-        self.visits: dict[int, Visit] = {}
-        self._before_merge: dict[int, LogRecord] = {}
+    _state: State
+    pages: dict[int, bytes | None] = {}
+    pinned_logs: set[int] = set()
+    visits: dict[int, Visit] = {}
+    _before_merge: dict[int, LogRecord] = {}
 
     def record(self, frame: Frame, pin: bool = False, variables: LogRecord | None = None) -> FrameRecord:
         """With `pin`, the record is for the history, and its pages are kept for good. `variables` stand in for the

@@ -153,23 +153,23 @@ def save(transition: Transition) -> Changes:
     state, recorder = transition.state, transition.recorder
     state.sequence = transition.events.sequence
     changes = Changes(transition.events.encode(), state.sequence, recorder.pages)
-    changes.new_files, changes.taken_signals = transition.new_files, transition.taken_signals
-    if (kept := transition.kept_signal) and kept not in transition.taken_signals:
-        changes.kept_signal = kept
     _add_history(transition, changes)
-    for id, visit in recorder.visits.items():
-        changes.visits[id] = _visit_row(visit)
+    if recorder.visits:
+        changes.visits = {id: _visit_row(visit) for id, visit in recorder.visits.items()}
     for frame in state.removed:
         _replace_rows(transition, frame, _NOTHING_STORED, changes)
         if frame.id != ROOT:
             changes.frames[frame.id] = None
-    if len(state.frames) > 1:
+    if has_frames := len(state.frames) > 1:
         _add_frames(transition, changes)
     root = _record(transition, state.frames[ROOT], changes) if state.frames else None
-    changes.top = encode(Top(state.head, root, summarize(state) if len(state.frames) > 1 else None))
-    rows = changes.frames or changes.pages or changes.visits or changes.listed_history or len(changes.history) > 1
-    waits = changes.opened_waits or changes.closed_waits or changes.frozen_waits
-    changes.is_plain = not (rows or waits or changes.kept_signal or changes.taken_signals or changes.new_files)
+    changes.top = encode(Top(state.head, root, summarize(state) if has_frames else None))
+    if transition.new_files or transition.taken_signals or transition.kept_signal:
+        changes.new_files, changes.taken_signals = transition.new_files, transition.taken_signals
+        changes.kept_signal = None if transition.kept_signal in changes.taken_signals else transition.kept_signal
+    else:
+        rows = changes.frames or changes.pages or changes.visits or changes.listed_history or len(changes.history) > 1
+        changes.is_plain = not (rows or changes.opened_waits or changes.closed_waits or changes.frozen_waits)
     state.changed.clear()
     state.removed.clear()
     return changes

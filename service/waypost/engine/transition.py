@@ -1,16 +1,18 @@
 """The changes to one execution that make up one commit, and the ways to make them that all the engine shares."""
 
 from collections.abc import Collection
+from typing import Self
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from waypost.engine.environment import Environment, KeptSignal
 from waypost.engine.events import EventLog, Origin
 from waypost.engine.frames import ENTER, LEAVE, Frame
-from waypost.engine.graph import Checks, RenderedStep
+from waypost.engine.graph import Checks, RenderedStep, Workflow
+from waypost.engine.progress import Failure
 from waypost.engine.recording import Recorder
 from waypost.engine.records import Beginning, Entry, Rewinding
-from waypost.engine.state import State
+from waypost.engine.state import State, Status
 from waypost.engine.waits import Fence, Outcome, Task, Wait
 from waypost.languages.faults import Fault, shorten
 from waypost.languages.values import MAX_VALUE_BYTES, Json, encode
@@ -21,34 +23,51 @@ ROOM_TO_SPARE = 4 * MAX_VALUE_BYTES
 _NOTHING: dict[str, Json] = {}
 
 
-class Transition:
-    def __init__(self, state: State, environment: Environment) -> None:
-        self.state = state
-        self.environment = environment
-        self.first_workflow = state.workflow
-        self.events = EventLog(state.sequence)
-        self.recorder = Recorder(state)
-        self.digests: dict[str, bytes] = {}
-        """For a step or a task, a digest of the call that answers it."""
-        self.closed: list[tuple[Wait, str, Entry]] = []
-        """The steps and tasks that it closed, each with its branch."""
-        self.beginning: Beginning | None = None
-        self.rewinding: Rewinding | None = None
-        self.tasks: dict[str, Task] = {}
-        self.queued_steps: list[str] = []
-        self.fences: list[Fence] = []
-        self.new_files: list[str] = []
-        """The file sets that the execution comes to hold."""
-        self.kept_signal: KeptSignal | None = None
-        self.taken_signals: list[KeptSignal] = []
-        self.notifications: list[tuple[str, str, str]] = []
-        """Branch, node id and message."""
-        self.rendered: dict[str, RenderedStep] = {}
-        """The text of the first steps that it opened, which the reply need not render again."""
-        self.budget_start = (state.head.working_since or environment.clock()) - state.head.worked
-        """When the execution would have begun, had it never waited for an agent or a person."""
-        self._visits_before, self._meters_before = state.head.node_visits, state.head.meters.copy()
-        self._stop_before = state.head.outcome or state.head.failure
+class Transition(Struct):
+    """Make one with `of`."""
+
+    state: State
+    environment: Environment
+    first_workflow: Workflow
+    events: EventLog
+    recorder: Recorder
+    budget_start: float
+    """When the execution would have begun, had it never waited for an agent or a person."""
+    _visits_before: int
+    _meters_before: dict[str, int | float]
+    _stop_before: Status | Failure | None
+    digests: dict[str, bytes] = {}
+    """For a step or a task, a digest of the call that answers it."""
+    closed: list[tuple[Wait, str, Entry]] = []
+    """The steps and tasks that it closed, each with its branch."""
+    beginning: Beginning | None = None
+    rewinding: Rewinding | None = None
+    tasks: dict[str, Task] = {}
+    queued_steps: list[str] = []
+    fences: list[Fence] = []
+    new_files: list[str] = []
+    """The file sets that the execution comes to hold."""
+    kept_signal: KeptSignal | None = None
+    taken_signals: list[KeptSignal] = []
+    notifications: list[tuple[str, str, str]] = []
+    """Branch, node id and message."""
+    rendered: dict[str, RenderedStep] = {}
+    """The text of the first steps that it opened, which the reply need not render again."""
+
+    @classmethod
+    def of(cls, state: State, environment: Environment) -> Self:
+        head = state.head
+        return cls(
+            state,
+            environment,
+            state.workflow,
+            EventLog(state.sequence),
+            Recorder(state),
+            (head.working_since or environment.clock()) - head.worked,
+            head.node_visits,
+            head.meters.copy(),
+            head.outcome or head.failure,
+        )
 
     @property
     def node_visits(self) -> int:

@@ -233,7 +233,7 @@ class Executor:
         if job.drives and copy.state.timers and (lateness := self._db.now() - copy.state.timers[0][0]) >= 0:
             metrics.TIMER_LATENESS.observe(lateness)
         environment = Environment(self._db.now, random.getrandbits(62) + 1, job.actor, attempt.grant_fault)
-        transition, copy.condition = Transition(copy.state, environment), CHANGING
+        transition, copy.condition = Transition.of(copy.state, environment), CHANGING
         try:
             while True:
                 piece = share.begin()

@@ -144,7 +144,7 @@ class Redoing:
 
     async def _recall_for_fork(self, source: CachedExecution, step_id: str) -> rewinding.Recalled:
         closed = None if step_id in source.state.waits else await self._archives.recall(source, step_id)
-        return rewinding.recall_for_fork(Transition(source.state, Environment(self._db.now, 0)), step_id, closed)
+        return rewinding.recall_for_fork(Transition.of(source.state, Environment(self._db.now, 0)), step_id, closed)
 
 
 def _check_root(state: State, project: ProjectLocator) -> None:

@@ -111,7 +111,7 @@ class Sessions:
         assert job.create and job.locate_project
         copy = await job.create(False)
         await job.locate_project(copy.identity)
-        job.command(Transition(copy.state, Environment(self._db.now, 0)))
+        job.command(Transition.of(copy.state, Environment(self._db.now, 0)))
 
     async def _with_key(self, caller: Caller, start: Start) -> UUID | None:
         if caller.workflows and start.workflow not in caller.workflows:

@@ -174,8 +174,8 @@ def _add_steps(view: View, transition: Transition, options: ViewOptions, granter
     else:
         found = (commands.open_step(transition, id, or_signal=True) for id in {*options.step_ids, view.claimed_step})
         keys = sorted((it[0].place.order, it[0].id) for it in found if it)
-    first, room = bisect_right(keys, options.after) if options.after else 0, _STEP_BYTES
-    until = time.thread_time() + _RENDER_SECONDS if len(keys) > 1 else 0
+    first, room, total = bisect_right(keys, options.after) if options.after else 0, _STEP_BYTES, len(keys)
+    until = time.thread_time() + _RENDER_SECONDS if total > 1 else 0
     for _, id in keys[first : first + STEPS_IN_A_REPLY]:
         if view.steps and time.thread_time() > until:
             break
@@ -186,12 +186,12 @@ def _add_steps(view: View, transition: Transition, options: ViewOptions, granter
         if step.teleports and not options.past_locks:
             step.teleports = teleports.for_agents(state, transition.environment, frame)
         grant = _deliver(step, view.identity.id, frame, wait, granter) if wait.kind is WaitKind.MATERIALIZE else None
-        if len(keys) > 1 and (room := room - len(encode(step))) < 0 and view.steps:
+        if total > 1 and (room := room - len(encode(step))) < 0 and view.steps:
             break
         view.steps.append(step)
         if grant:
             view.grants.append(grant)
-    view.total_steps, last = len(keys), first + len(view.steps)
+    view.total_steps, last = total, first + len(view.steps)
     if state.rest and options.step_ids is None and not options.branch:
         view.total_steps += sum(state.rest.counts.values())
     if last < view.total_steps:

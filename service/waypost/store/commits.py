@@ -27,7 +27,7 @@ from waypost.store.leases import IS_HELD, Bid, logged
 from waypost.store.requests import Request
 
 _NO_TERMS = (None,) * len(Terms._fields)
-_NOBODY, _NO_ENTRY = (None,) * 4, (None,) * 3
+_NOBODY = (None,) * 4
 _FRAME = ("body", *FrameIndex._fields)
 _SHARED_BYTES = 64 * KIB
 """A larger write goes alone, so that it does not hold up the small ones."""
@@ -97,11 +97,27 @@ class _Clause(Struct, frozen=True, eq=False):
 
 def _execution(write: Write) -> tuple[Any, ...]:
     changes = write.changes
-    touched = _array_text(changes.frames) if changes.frames else None
-    head = (write.identity.id, write.base_nonce, changes.sequence, write.nonce, write.version_id, write.status)
-    listed = (write.due, write.note.encode() or None, write.has_frames or None, write.waits_for, write.error_name)
-    entry = (it.key, it.branch or None, it.body) if changes.history and (it := changes.history[0]) else _NO_ENTRY
-    return (*head, *listed, changes.top, changes.events, touched, write.actor, *entry)
+    entry = changes.history[0] if changes.history else None
+    return (
+        write.identity.id,
+        write.base_nonce,
+        changes.sequence,
+        write.nonce,
+        write.version_id,
+        write.status,
+        write.due,
+        write.note.encode() if write.note else None,
+        write.has_frames or None,
+        write.waits_for,
+        write.error_name,
+        changes.top,
+        changes.events,
+        _array_text(changes.frames) if changes.frames else None,
+        write.actor,
+        entry and entry.key,
+        (entry and entry.branch) or None,
+        entry and entry.body,
+    )
 
 
 def _array_text(numbers: Iterable[int]) -> str:

@@ -1,6 +1,9 @@
 """One pass over a template's tree, with a bound on the text that it makes and on the work that it does."""
 
 import re
+from collections.abc import Callable
+
+from msgspec import Struct
 
 from waypost.languages.faults import Fault, shorten
 from waypost.languages.paths import MISSING, as_index, descend
@@ -28,38 +31,23 @@ _NOTE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _PATH = re.compile(PATH)
 
 
-class Rendering:
+class Rendering(Struct):
     """Renders any number of templates in one scope, under one budget of steps."""
 
-    __slots__ = (
-        "_budget",
-        "_escape",
-        "_in_fragment",
-        "_loops",
-        "_pieces",
-        "_playbook_depth",
-        "_printed",
-        "_room",
-        "_scope",
-        "_steps",
-    )
-
-    def __init__(self, scope: Scope, steps: int = MAX_STEPS) -> None:
-        self._scope = scope
-        self._escape = scope.escape
-        self._budget = self._steps = steps
-        self._room = 0
-        self._pieces: list[str] = []
-        self._loops: list[tuple[int, Json]] = []
-        self._in_fragment = False
-        self._playbook_depth = 0
-        # The value is kept beside its text so that its id cannot be reused.
-        self._printed: dict[tuple[int, bool], tuple[Json, str]] = {}
+    _scope: Scope
+    _escape: Callable[[str], str] | None = None
+    _steps: int = MAX_STEPS
+    _room: int = 0
+    _pieces: list[str] = []
+    _loops: list[tuple[int, Json]] = []
+    _in_fragment: bool = False
+    _playbook_depth: int = 0
+    _printed: dict[tuple[int, bool], tuple[Json, str]] = {}
+    """A value is kept beside its text so that its id cannot be reused."""
 
     def text(self, parts: list[Part], limit: int) -> str:
         """Raises TooLong if the text would pass `limit` bytes of UTF-8."""
-        self._pieces = []
-        self._room = limit
+        self._pieces, self._room, self._escape = [], limit, self._scope.escape
         self._write(parts)
         text = "".join(self._pieces)
         # Characters were counted so far, and one takes at most four bytes.
@@ -127,7 +115,7 @@ class Rendering:
         if self._steps < 0:
             raise Fault(
                 "TemplateError",
-                f"rendering passed the limit of {self._budget:,} steps of work; shorten the lists or nest fewer #each",
+                f"rendering passed the limit of {MAX_STEPS:,} steps of work; shorten the lists or nest fewer #each",
             )
 
     def _put(self, text: str) -> None:
@@ -230,7 +218,7 @@ class Rendering:
         """Render the inside of a tag. It is a name and not output, so it takes no room and is not escaped."""
         outside = self._pieces, self._room, self._escape
         self._pieces, self._escape = [], None
-        self._room += self._budget
+        self._room += MAX_STEPS
         self._write(parts)
         name = "".join(self._pieces)
         self._pieces, self._room, self._escape = outside

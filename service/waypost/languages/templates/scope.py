@@ -3,7 +3,8 @@
 import html
 import re
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
+
+from msgspec import Struct
 
 from waypost.languages.templates.parsing import Parser
 from waypost.languages.templates.tree import Part
@@ -55,7 +56,7 @@ class Fragments:
         return parts
 
 
-class Scope:
+class Scope(Struct):
     """`fallback` is read for a name that `variables` lacks. Without `note`, notes and playbooks stay as tags.
 
     `escape` is applied to substituted data and never to authored text. `lenient` gives Moira's rules: lists and objects
@@ -63,23 +64,11 @@ class Scope:
     fills `undefined` with the tags that had no value and printed the placeholder.
     """
 
-    __slots__ = ("escape", "fallback", "fragments", "lenient", "note", "system", "undefined", "variables")
-
-    def __init__(
-        self,
-        variables: dict[str, Json],
-        system: Mapping[str, Json],
-        fragments: Fragments,
-        fallback: Mapping[str, Json] = MappingProxyType({}),
-        note: Callable[[str], str | None] | None = None,
-        escape: Callable[[str], str] | None = None,
-        lenient: bool = True,
-    ) -> None:
-        self.variables = variables
-        self.system = system
-        self.fragments = fragments
-        self.fallback = fallback
-        self.note = note
-        self.escape = escape
-        self.lenient = lenient
-        self.undefined: list[str] = []
+    variables: dict[str, Json]
+    system: Mapping[str, Json]
+    fragments: Fragments
+    fallback: Mapping[str, Json] = {}
+    note: Callable[[str], str | None] | None = None
+    escape: Callable[[str], str] | None = None
+    lenient: bool = True
+    undefined: list[str] = []

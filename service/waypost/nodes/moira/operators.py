@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from msgspec import Struct
+
 from waypost.languages.faults import Fault, SourceError, shorten, suggest
 from waypost.languages.paths import MISSING, Path, compile_path, descend
 from waypost.languages.values import MAX_NESTING, MIB, Json, encode, equal, to_text
@@ -20,16 +22,13 @@ _PREFIXED = re.compile(r"0(?:[xX][0-9a-fA-F]++|[oO][0-7]++|[bB][01]++)")
 _BLANKS = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
-class _Evaluation:
+class _Evaluation(Struct):
     """One test of one condition."""
 
-    __slots__ = ("allowance", "system", "variables", "warn")
-
-    def __init__(self, variables: dict[str, Json], system: Mapping[str, Json], warn: Callable[[str], None]) -> None:
-        self.variables = variables
-        self.system = system
-        self.warn = warn
-        self.allowance = MAX_COMPARED_BYTES
+    variables: dict[str, Json]
+    system: Mapping[str, Json]
+    warn: Callable[[str], None]
+    allowance: int = MAX_COMPARED_BYTES
 
     def read(self, operand: Path | Json) -> Json:
         if type(operand) is not Path:
@@ -97,16 +96,13 @@ def _read_number(text: str) -> float:
 _Test: TypeAlias = Callable[[_Evaluation], bool]
 
 
-class Condition:
+class Condition(Struct):
     """`names` are the variables that it reads, and `compared` those that it does more with than test by `exists`."""
 
-    __slots__ = ("compared", "names", "test", "warnings")
-
-    def __init__(self, test: _Test, names: frozenset[str], compared: frozenset[str], warnings: list[str]) -> None:
-        self.test = test
-        self.names = names
-        self.compared = compared
-        self.warnings = warnings
+    test: _Test
+    names: frozenset[str]
+    compared: frozenset[str]
+    warnings: list[str]
 
 
 def first_that_holds(
