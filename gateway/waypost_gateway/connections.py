@@ -124,6 +124,8 @@ class _Connection(web.RequestHandler):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.wire = cast(asyncio.Transport, transport)
+        # A reply then ends only when the kernel has its last byte, so that a stop does not cut it short.
+        self.wire.set_write_buffer_limits(0)
         self._owner.admit(self)
 
     def connection_lost(self, exc: BaseException | None) -> None:

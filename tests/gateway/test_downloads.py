@@ -304,6 +304,21 @@ async def test_stopping_lets_an_open_download_finish(archives):
             assert (start + await rest).endswith(BYTES)
 
 
+@pytest.mark.parametrize("size", [60_000, 70_000])
+async def test_stopping_waits_for_the_last_bytes_that_a_slow_client_has_not_taken(archives, size):
+    async def read_late(connection):
+        await asyncio.sleep(0.3)
+        return await read_all(connection)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        async with Client(listener.getsockname()[1]).raw(request(size)) as connection:
+            async with running_gateway(listener, Upstream(archives.address)):
+                start = await read(connection)
+                rest = asyncio.create_task(read_late(connection))
+            assert (start + await rest).endswith(BYTES[:size])
+
+
 async def test_the_channel_ignores_proxy_variables(archives, monkeypatch):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
