@@ -52,7 +52,7 @@ async def undone_by_a_dump(cluster, user, folder):
     yield
     async with noticed(user):
         options = ("--clean", "--if-exists", "--single-transaction", f"--dbname={cluster.url}")
-        await run(find_postgres() / "pg_restore", *options, folder / "dump")
+        await run("env", "PGOPTIONS=-c deadlock_timeout=10s", find_postgres() / "pg_restore", *options, folder / "dump")
 
 
 @asynccontextmanager
