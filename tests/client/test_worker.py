@@ -4,6 +4,7 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 
+import grpc
 import pytest
 
 from tests.support.clients import ROOT, run
@@ -11,7 +12,9 @@ from tests.support.flows import pipeline, stage, terminal
 from tests.support.nginx import behind_nginx
 from tests.support.waiting import eventually
 from waypost.client import Client, NotAllowed, RetryAfter, Stage, Worker
+from waypost.client.errors import LOST_STATUS
 from waypost.client.tasks import Tasks
+from waypost.client.work import WorkStream
 from waypost.rpc import calls
 
 
@@ -247,6 +250,22 @@ async def test_a_worker_program_says_what_it_serves_and_in_one_line_why_it_stopp
     start, end = (await run(sys.executable, ROOT / "examples/worker/worker.py", env=env, code=1)).err.splitlines()
     assert start.endswith(f"serving count_words, publish for {client.address}")
     assert end.startswith("the worker stopped: ROLE_FORBIDS")
+
+
+async def test_a_refusal_whose_status_was_lost_to_a_write_is_not_logged_as_an_outage(client, caplog, monkeypatch):
+    run_once, lost = WorkStream._run_once, [LOST_STATUS] * 2
+
+    async def losing_status(stream):
+        if lost:
+            raise grpc.aio.AioRpcError(grpc.StatusCode.INTERNAL, grpc.aio.Metadata(), grpc.aio.Metadata(), lost.pop())
+        await run_once(stream)
+
+    monkeypatch.setattr(WorkStream, "_run_once", losing_status)
+    caplog.set_level("INFO", "waypost.client")
+    async with Client(client.address, (await client.keys.create("agent")).secret) as refused:
+        with pytest.raises(NotAllowed):
+            await refused.tasks.stream(["job"], 1, print).run()
+    assert (lost, "trying again" in caplog.text) == ([], False)
 
 
 async def test_a_worker_logs_an_outage_at_once_and_not_for_each_poll(linked, link, caplog):

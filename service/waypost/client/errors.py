@@ -74,8 +74,9 @@ _KINDS: dict[StatusCode, type[WaypostError]] = {
 }
 
 
-# The last is what a failed write leaves, if it displaces the status of its call.
-_CUT_WORDS = ("Stream removed", "RST_STREAM", "Internal error from Core")
+LOST_STATUS = "Internal error from Core"
+"""What gRPC reports in place of a call's status, if a write fails just as that arrives. It may hide a refusal."""
+_CUT_WORDS = ("Stream removed", "RST_STREAM", LOST_STATUS)
 
 
 def translate(error: AioRpcError, address: str) -> WaypostError:

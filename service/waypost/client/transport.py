@@ -22,7 +22,7 @@ from grpc.aio import (
     UnaryUnaryMultiCallable,
 )
 
-from waypost.client.errors import InvalidRequest, NotAllowed, Unavailable, translate
+from waypost.client.errors import LOST_STATUS, InvalidRequest, NotAllowed, Unavailable, translate
 from waypost.client.loopback import is_loopback
 
 Request = TypeVar("Request")
@@ -268,7 +268,8 @@ class Transport:
         if not isinstance(failure, Unavailable) or monotonic() + pause >= deadline:
             raise failure from None
         level = logging.WARNING if failures >= _FAILURES_TO_WARN else logging.INFO
-        if monotonic() >= self._quiet_until.get(level, 0):
+        may_be_refusal = failures < _FAILURES_TO_WARN and error.details() == LOST_STATUS
+        if not may_be_refusal and monotonic() >= self._quiet_until.get(level, 0):
             self._quiet_until[level] = monotonic() + _LOG_SECONDS
             log.log(level, "trying again after %d failed attempts: %s", failures + 1, failure)
         await asyncio.sleep(pause)
