@@ -1,5 +1,6 @@
 """Fixtures that every test may use: one real Postgres a run, two replicas on one database, and fresh users."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -70,6 +71,20 @@ def long_slices(request, monkeypatch):
     """
     if {"postgres", "cluster"} & set(request.fixturenames):
         monkeypatch.setattr("waypost.runtime.executor.SLICE_SECONDS", 5)
+
+
+@pytest.fixture(autouse=True)
+def short_lived_databases(request):
+    """A test's own databases end with it. Kept, they would come to gigabytes that Postgres must flush when it stops."""
+    if "postgres" not in request.fixturenames:
+        yield
+        return
+    postgres = request.getfixturevalue("postgres")
+    shared = len(postgres.databases)
+    yield
+    if len(postgres.databases) > shared:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            runner.run(postgres.drop_databases(keep=shared))
 
 
 @pytest.fixture(scope="session")

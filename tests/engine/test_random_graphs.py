@@ -1,12 +1,14 @@
 """What holds for every graph, tried on random ones: each seed gives a graph and an agent's choices."""
 
+import json
 import random
+from functools import lru_cache
 
 import msgspec
 import pytest
 
 from tests.engine.random_graphs import INPUT, random_graph
-from tests.support.machine import Machine
+from tests.support.machine import Machine, compiled
 from waypost.engine import commands, debugger, storage
 from waypost.engine.environment import Environment
 from waypost.engine.frames import Phase
@@ -17,7 +19,19 @@ from waypost.engine.transition import Transition
 SEEDS = range(120)
 
 
-class Watched(Machine):
+@lru_cache(maxsize=300)
+def compiled_once(arguments):
+    return compiled(*json.loads(arguments))
+
+
+class Shared(Machine):
+    """Every test plays the same seeds, so their executions share a compiled workflow, as a server's do."""
+
+    def compile(self, *arguments):
+        return compiled_once(json.dumps(arguments))
+
+
+class Watched(Shared):
     """Checks after each commit that something can still happen."""
 
     def commit(self, run):
@@ -59,7 +73,7 @@ def test_saving_and_reloading_after_every_node_changes_no_outcome_and_no_event(s
 @pytest.mark.parametrize("seed", SEEDS)
 def test_whatever_a_debugger_does_a_failure_names_its_frame_and_detaching_leaves_nothing_paused(seed):
     rng = random.Random(seed)
-    machine = Machine(random_graph(seed), INPUT, {"limits": {"counters": {"steps": 150}}}, reload=True, debug=True)
+    machine = Shared(random_graph(seed), INPUT, {"limits": {"counters": {"steps": 150}}}, reload=True, debug=True)
     for _ in range(200):
         state, dice = machine.state, rng.random()
         if machine.status in ENDED:
@@ -114,7 +128,7 @@ def picture(state):
     return msgspec.json.encode(state.head), state.sequence, state.size, frames, queues, indexes
 
 
-class Followed(Machine):
+class Followed(Shared):
     """Keeps a second copy, as another replica would: it falls behind, loses commits of its own, and catches up."""
 
     def __init__(self, *arguments, **options):

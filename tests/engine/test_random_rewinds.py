@@ -6,8 +6,7 @@ import random
 import pytest
 
 from tests.engine.random_graphs import INPUT, random_graph
-from tests.engine.test_random_graphs import Followed
-from tests.support.machine import Machine
+from tests.engine.test_random_graphs import Followed, Shared
 from waypost.engine import commands, rewinding
 from waypost.engine.past import Past, is_undone
 from waypost.engine.records import decode_entry
@@ -46,7 +45,7 @@ class Agent:
 
 
 def played(seed):
-    agent, machine = Agent(seed), Machine(patient(random_graph(seed)), INPUT, reload=seed % 2)
+    agent, machine = Agent(seed), Shared(patient(random_graph(seed)), INPUT, reload=seed % 2)
     return machine, agent, agent.finish(machine)
 
 

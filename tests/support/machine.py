@@ -33,9 +33,11 @@ def compiled(definition, policy=None, stages=None, name="flow", version_id=1):
 class Machine(LocalExecution):
     """With `reload`, it commits after every node and carries on from what it stored."""
 
+    compile = staticmethod(compiled)
+
     def __init__(self, definition, variables=None, policy=None, *, reload=False, calls=(), stages=None, **start):
         callees = {it["id"]: compiled(it, name=it["id"], version_id=n) for n, it in enumerate(calls, 100)}
-        super().__init__(compiled(definition, policy, stages), callees, "ann", 1_000_000.0)
+        super().__init__(self.compile(definition, policy, stages), callees, "ann", 1_000_000.0)
         self.reload, self.slice_end = reload, 0 if reload else math.inf
         self.stored_frames, self.pages, self.history, self.visits = {}, {}, {}, {}
         self.events, self.commits = [], []
