@@ -83,6 +83,7 @@ def short_lived_databases(request):
     shared = len(postgres.databases)
     yield
     if len(postgres.databases) > shared:
+        # `asyncio.run` would unset the event loop that all tests share.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             runner.run(postgres.drop_databases(keep=shared))
 
